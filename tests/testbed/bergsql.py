@@ -1,0 +1,101 @@
+"""The bergsql binary: as a command, as a server, and through psql."""
+
+import json
+import os
+import re
+import secrets
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from testbed.warehouse import CATALOG
+
+# Turns a hang into a failure.
+TIMEOUT_SECONDS = 600
+
+
+class StatementError(Exception):
+    """A statement failed. The message is what the client wrote to standard error."""
+
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+    password: str
+
+    @property
+    def url(self) -> str:
+        return f"postgresql://bergsql:{self.password}@127.0.0.1:{self.port}/{CATALOG}"
+
+    def psql(self, *statements: str) -> str:
+        """Sends the statements over one connection and returns psql's output as CSV."""
+        command = ["psql", self.url, "--no-psqlrc", "--no-password", "--quiet", "--csv"]
+        command += ["--set=ON_ERROR_STOP=1", *(f"--command={sql}" for sql in statements)]
+        return _output_of(command, failures=(1, 2, 3))
+
+
+@dataclass(frozen=True)
+class Bergsql:
+    binary: Path
+    warehouse: Path
+
+    def sql(self, *statements: str) -> list[dict[str, Any]]:
+        """Runs the statements in one process and returns the rows of them all."""
+        return [json.loads(line) for line in self._run(statements).split("\n") if line]
+
+    def peak_memory(self, statement: str) -> int:
+        """Runs the statement and returns the process's peak resident bytes."""
+        # A child of this process would report our own peak as its starting value.
+        with tempfile.NamedTemporaryFile("r") as report:
+            self._run((statement,), "time", "--format=%M", f"--output={report.name}")
+            return int(report.read()) * 1024
+
+    @contextmanager
+    def serve(self) -> Iterator[Server]:
+        """Serves the warehouse on a free loopback port."""
+        password = secrets.token_hex(12)
+        with tempfile.NamedTemporaryFile() as log:
+            process = subprocess.Popen(
+                self._command("serve", "--listen", "127.0.0.1:0"),
+                env=os.environ | {"BERGSQL_PASSWORD": password},
+                stdin=subprocess.DEVNULL,
+                stderr=log,
+            )
+            try:
+                yield Server(_announced_port(process, Path(log.name)), password)
+            finally:
+                process.kill()
+                process.wait()
+
+    def _command(self, *arguments: str) -> list[str]:
+        return [str(self.binary), "--warehouse", str(self.warehouse), *arguments]
+
+    def _run(self, statements: tuple[str, ...], *launcher: str) -> str:
+        scripts = [word for statement in statements for word in ("-c", statement)]
+        return _output_of([*launcher, *self._command("--format", "json", *scripts)], failures=(1,))
+
+
+def _output_of(command: list[str], failures: tuple[int, ...]) -> str:
+    """Only the exit codes in `failures` mean a failed statement: a crash is not a refusal."""
+    result = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
+    )
+    if result.returncode in failures:
+        raise StatementError(result.stderr)
+    if result.returncode != 0:
+        raise RuntimeError(f"{command} exited with {result.returncode}:\n{result.stderr}")
+    return result.stdout
+
+
+def _announced_port(process: subprocess.Popen[bytes], log: Path) -> int:
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        if match := re.search(r"listening on 127\.0\.0\.1:(\d+)\D", log.read_text()):
+            return int(match[1])
+        time.sleep(0.02)
+    raise RuntimeError(f"the server did not start:\n{log.read_text()}")

@@ -1,0 +1,67 @@
+"""A local Spark with Iceberg's JdbcCatalog on an embedded warehouse."""
+
+import os
+import sys
+from functools import cache
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from testbed import CACHE
+from testbed.warehouse import CATALOG, database
+
+
+@cache
+def _root_session() -> SparkSession:
+    """Starts the one JVM of this process. It exits when the process does."""
+    os.environ.update(
+        SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="localhost", PYSPARK_PYTHON=sys.executable
+    )
+    logging = Path(__file__).with_name("log4j2.properties")
+    return SparkSession.builder.config(
+        map={
+            "spark.master": "local[2]",
+            "spark.ui.enabled": False,
+            "spark.ui.showConsoleProgress": False,
+            "spark.driver.host": "127.0.0.1",
+            "spark.driver.bindAddress": "127.0.0.1",
+            "spark.driver.memory": "4g",
+            "spark.driver.extraClassPath": f"{CACHE}/jars/*",
+            "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={logging.as_uri()}",
+            "spark.sql.extensions": (
+                "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
+            ),
+            "spark.sql.session.timeZone": "UTC",
+            "spark.sql.shuffle.partitions": 2,
+            "spark.sql.warehouse.dir": str(CACHE / "spark-warehouse"),
+            # Keeps Hadoop's .crc files out of the tables' folders.
+            "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
+        }
+    ).getOrCreate()
+
+
+def open_spark(warehouse: Path, schema_version: str = "V0") -> SparkSession:
+    """A session whose default catalog is the warehouse's.
+
+    `schema_version` is the layout that JdbcCatalog gives a new database.
+    """
+    warehouse.mkdir(parents=True, exist_ok=True)
+    session = _root_session().newSession()
+    catalog = f"spark.sql.catalog.{CATALOG}"
+    session.conf.set(catalog, "org.apache.iceberg.spark.SparkCatalog")
+    for key, value in {
+        "type": "jdbc",
+        "uri": f"jdbc:sqlite:{database(warehouse)}",
+        "warehouse": f"file://{warehouse}",
+        "jdbc.schema-version": schema_version,
+        "cache-enabled": "false",
+    }.items():
+        session.conf.set(f"{catalog}.{key}", value)
+    session.conf.set("spark.sql.defaultCatalog", CATALOG)
+    return session
+
+
+def jvm_pid() -> int:
+    jvm = _root_session().sparkContext._jvm
+    assert jvm is not None
+    return int(jvm.java.lang.ProcessHandle.current().pid())
