@@ -1,0 +1,97 @@
+//! What a statement says, before any name is looked up or any expression is evaluated.
+
+mod maintenance;
+mod name;
+mod table;
+
+use sqlparser::ast::{Expr, Query};
+
+pub use self::maintenance::{FileFilter, FilterKind, Optimize, OptimizeOptions, Vacuum};
+pub use self::name::{Ident, Name};
+pub use self::table::{
+    AlterTable, Column, ColumnType, CreateTable, PartitionField, Placement, Property, SortColumn,
+    TableChange, Transform,
+};
+use crate::Position;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Statement {
+    /// SELECT, VALUES or WITH. `TABLE(f(..))` has become `f(..)`, and nothing in it writes or travels in time.
+    Query(Box<Query>),
+    Explain {
+        analyze: bool,
+        verbose: bool,
+        inner: Box<Statement>,
+    },
+    Insert(Insert),
+    CreateNamespace {
+        name: Name,
+        if_not_exists: bool,
+    },
+    DropNamespace {
+        name: Name,
+        if_exists: bool,
+    },
+    CreateTable(Box<CreateTable>),
+    DropTable {
+        name: Name,
+        if_exists: bool,
+    },
+    AlterTable(AlterTable),
+    Optimize(Box<Optimize>),
+    Vacuum(Box<Vacuum>),
+    Show(Show),
+    Describe(Name),
+    /// A catalog, a namespace, or both.
+    Use(Name),
+    /// The name is in lower case, and `TIME ZONE` is `timezone`. The value has lost its quotes, and a list is
+    /// joined with `, `. `SET x TO DEFAULT` is a `Reset`.
+    Set {
+        name: Located<String>,
+        value: String,
+    },
+    /// `None` is `RESET ALL`.
+    Reset(Option<Located<String>>),
+    Begin,
+    Commit,
+    Rollback,
+    /// `None` is `DEALLOCATE ALL`.
+    Deallocate(Option<Ident>),
+    /// `all` is false for `DISCARD PLANS`, `SEQUENCES` and `TEMP`.
+    Discard {
+        all: bool,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Insert {
+    pub table: Name,
+    /// Empty when the statement lists none.
+    pub columns: Vec<Ident>,
+    pub source: Box<Query>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Show {
+    Catalogs,
+    Namespaces {
+        parent: Option<Name>,
+    },
+    Tables {
+        namespace: Option<Name>,
+    },
+    CreateTable(Name),
+    TblProperties(Name),
+    /// A session setting, named as in [`Statement::Set`]. `SHOW ALL` is the name `all`.
+    Variable(Located<String>),
+}
+
+/// A value and where it starts in the statement, so that a later error can point at it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Located<T> {
+    pub value: T,
+    pub position: Position,
+}
+
+/// A literal, a constant expression or a `$n` parameter, which the engine evaluates and range-checks.
+pub type Argument = Located<Expr>;
