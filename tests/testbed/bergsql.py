@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,8 @@ class Bergsql:
 
     def sql(self, *statements: str) -> list[dict[str, Any]]:
         """Runs the statements in one process and returns the rows of them all."""
-        return [json.loads(line) for line in self._run(statements).split("\n") if line]
+        lines = self._run(statements).split("\n")
+        return [json.loads(line, parse_float=Decimal) for line in lines if line]
 
     def peak_memory(self, statement: str) -> int:
         """Runs the statement and returns the process's peak resident bytes."""

@@ -34,8 +34,6 @@ def _root_session() -> SparkSession:
             "spark.sql.session.timeZone": "UTC",
             "spark.sql.shuffle.partitions": 2,
             "spark.sql.warehouse.dir": str(CACHE / "spark-warehouse"),
-            # Keeps Hadoop's .crc files out of the tables' folders.
-            "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
         }
     ).getOrCreate()
 

@@ -1,5 +1,6 @@
 """An embedded warehouse as PyIceberg sees it."""
 
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -26,10 +27,14 @@ def open_catalog(warehouse: Path) -> SqlCatalog:
 
 def append_files(table: Table, pieces: Iterable[pa.Table]) -> None:
     """Does what `Table.append` does for each piece, but in a single commit."""
+    written = (_dataframe_to_data_files(table.metadata, piece, table.io) for piece in pieces)
+    commit_files(table, itertools.chain.from_iterable(written))
+
+
+def commit_files(table: Table, files: Iterable[DataFile]) -> None:
     with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
-        for piece in pieces:
-            for file in _dataframe_to_data_files(table.metadata, piece, table.io):
-                append.append_data_file(file)
+        for file in files:
+            append.append_data_file(file)
 
 
 def local_path(location: str) -> Path:

@@ -1,0 +1,1 @@
+"""Compacts the same files with bergsql and its peers, checks the rows, and reports the times."""

@@ -1,0 +1,101 @@
+"""Turns measurements into Markdown."""
+
+import os
+import platform
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.metadata import version
+
+from bench.cases import PEAK_MEMORY_TARGET, SCAN_TARGET, TARGET_FILE_BYTES, ZSTD_LEVEL
+from bench.compaction import Result
+from bench.contenders import NATIVE_PEERS, OURS, SPARK
+from bench.inputs import Input
+
+Measured = list[tuple[Input, dict[str, Result]]]
+
+
+def setting(repeats: int) -> str:
+    return (
+        f"{len(os.sched_getaffinity(0))} cores ({platform.machine()}), median of {repeats}, zstd"
+        f" level {ZSTD_LEVEL}, target file size {TARGET_FILE_BYTES // 2**20} MiB. DuckDB"
+        f" {version('duckdb')}, delta-rs {version('deltalake')}, Spark {version('pyspark')}."
+    )
+
+
+def measurements(measured: Measured) -> str:
+    header = ["Case", "Input", "Program", "Time", "Range", "Peak memory", "Output", "Scan"]
+    return _table(header, (row for case in measured for row in _measurement_rows(*case)))
+
+
+def ratios(measured: Measured) -> str:
+    header = ["Case", "Speed vs the faster of DuckDB and delta-rs", "Speed vs Spark"]
+    header += ["Size vs the smallest re-encode", "Scan vs the fastest re-encode", "Peak memory"]
+    return _table(header, (_ratio_row(*case) for case in measured))
+
+
+def statements(seconds: dict[str, dict[str, float]]) -> str:
+    clients = list(next(iter(seconds.values())))
+    return _table(
+        ["Statement", *clients],
+        ([label, *(f"{by[name]:.3f} s" for name in clients)] for label, by in seconds.items()),
+    )
+
+
+def _measurement_rows(source: Input, results: dict[str, Result]) -> Iterator[list[str]]:
+    case = source.case
+    lead = [case.name, f"{_files(len(source.files), source.size)}, {case.commits:,} commits"]
+    for name, result in results.items():
+        times = [run.seconds for run in result.runs]
+        yield [
+            *lead,
+            name,
+            f"{result.seconds:.2f} s",
+            f"{min(times):.2f}-{max(times):.2f}",
+            _megabytes(result.peak_memory),
+            _files(result.files, result.size),
+            f"{result.scan_seconds:.3f} s",
+        ]
+        lead = ["", ""]
+
+
+def _ratio_row(source: Input, results: dict[str, Result]) -> list[str]:
+    case, ours = source.case, results[OURS]
+    peers = [result for name, result in results.items() if name != OURS]
+
+    def speed(names: list[str], target: int | None) -> str:
+        times = [results[name].seconds for name in names if name in results]
+        if not times:
+            return ""
+        ratio = min(times) / ours.seconds
+        return f"{ratio:.1f}x" + (_verdict(f"{target}x", ratio >= target) if target else "")
+
+    def cost(mine: float, theirs: list[float], limit: float) -> str:
+        if not theirs:
+            return ""
+        ratio = mine / min(theirs)
+        return f"{ratio - 1:+.1%}" + _verdict(f"{limit - 1:+.0%}", ratio <= limit)
+
+    return [
+        case.name,
+        speed(NATIVE_PEERS, case.native_target),
+        speed([SPARK], case.spark_target),
+        cost(ours.size, [peer.size for peer in peers], case.size_target),
+        cost(ours.scan_seconds, [peer.scan_seconds for peer in peers], SCAN_TARGET),
+        _megabytes(ours.peak_memory)
+        + _verdict(_megabytes(PEAK_MEMORY_TARGET), ours.peak_memory < PEAK_MEMORY_TARGET),
+    ]
+
+
+def _verdict(target: str, met: bool) -> str:
+    return f" ({'meets' if met else '**misses**'} {target})"
+
+
+def _files(count: int, size: float) -> str:
+    return f"{_megabytes(size)} in {count:,} {'file' if count == 1 else 'files'}"
+
+
+def _megabytes(size: float) -> str:
+    return f"{size / 1e6:,.0f} MB"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
