@@ -56,7 +56,8 @@ pub(crate) fn position(location: Location) -> Position {
     Position::from_location(location).unwrap_or(Position::START)
 }
 
-/// Turns the tokenizer's lines and columns into byte offsets. It only moves forward, so a text costs one pass.
+/// Turns the tokenizer's lines and columns into byte offsets. It only moves forward, so a text costs one
+/// pass.
 pub(crate) struct Offsets<'a> {
     text: &'a str,
     offset: usize,

@@ -16,7 +16,8 @@ use crate::Position;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Statement {
-    /// SELECT, VALUES or WITH. `TABLE(f(..))` has become `f(..)`, and nothing in it writes or travels in time.
+    /// SELECT, VALUES or WITH. `TABLE(f(..))` has become `f(..)`, and nothing in it writes or travels in
+    /// time.
     Query(Box<Query>),
     Explain {
         analyze: bool,

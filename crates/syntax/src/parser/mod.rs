@@ -43,10 +43,10 @@ const STATEMENTS: &[(&str, Rule)] = &[
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[&str] = &[
-    "ANALYZE", "ASSERT", "CALL", "CHECK TABLE", "CLOSE", "COMMENT ON", "COPY INTO", "COPY", "DECLARE", "DELETE",
-    "DO", "EXECUTE", "FETCH", "GRANT", "LISTEN", "LOCK", "MAINTAIN", "MERGE", "MOVE", "NOTIFY", "PREPARE",
-    "REFRESH", "RELEASE", "REPLACE TABLE", "REVOKE", "ROLLBACK TABLE", "SAVEPOINT", "TRUNCATE", "UNLISTEN",
-    "UPDATE",
+    "ANALYZE", "ASSERT", "CALL", "CHECK TABLE", "CLOSE", "COMMENT ON", "COPY INTO", "COPY", "DECLARE",
+    "DELETE", "DO", "EXECUTE", "FETCH", "GRANT", "LISTEN", "LOCK", "MAINTAIN", "MERGE", "MOVE", "NOTIFY",
+    "PREPARE", "REFRESH", "RELEASE", "REPLACE TABLE", "REVOKE", "ROLLBACK TABLE", "SAVEPOINT", "TRUNCATE",
+    "UNLISTEN", "UPDATE",
 ];
 
 /// Parses one statement, with or without its semicolon. Positions are relative to `text`.

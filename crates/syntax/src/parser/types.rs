@@ -49,8 +49,8 @@ const WITH_ARGUMENTS: &[(&[&str], Rule)] = &[
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[&str] = &[
-    "TIMETZ", "TIMESTAMP_NS", "TIMESTAMPTZ_NS", "INTERVAL", "VARIANT", "GEOMETRY", "GEOGRAPHY", "UNKNOWN", "JSON",
-    "JSONB", "SERIAL", "BIGSERIAL",
+    "TIMETZ", "TIMESTAMP_NS", "TIMESTAMPTZ_NS", "INTERVAL", "VARIANT", "GEOMETRY", "GEOGRAPHY", "UNKNOWN",
+    "JSON", "JSONB", "SERIAL", "BIGSERIAL",
 ];
 
 #[rustfmt::skip]
