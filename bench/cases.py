@@ -41,6 +41,8 @@ class Case:
     scan: str = PRICING_SUMMARY
     partition_by_year: str | None = None
     written_by_spark: bool = False
+    # Spark's vectorised reader rejects the RLE booleans that PyIceberg writes.
+    has_booleans: bool = False
     peers_by_default: bool = True
     # How many times faster than the faster of DuckDB and delta-rs, and than Spark, we aim to be.
     native_target: int | None = None
@@ -64,7 +66,7 @@ CASES = {
         ),
         Case("lineitem-spark", datasets.lineitem, 200, 200, written_by_spark=True),
         Case("partitioned", datasets.lineitem, 100, 100, partition_by_year="l_shipdate"),
-        Case("wide", datasets.wide, 200, 200, scan=SPARSE_SUMMARY),
+        Case("wide", datasets.wide, 200, 200, scan=SPARSE_SUMMARY, has_booleans=True),
         Case("nested", datasets.nested, 300, 300, scan=SALES_BY_CITY),
         Case(
             "lineitem-sf10",

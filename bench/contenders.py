@@ -60,6 +60,9 @@ def peer(name: str, workers: ExitStack) -> Contender:
 
 def _spark(source: Input) -> Compaction:
     spark = open_spark(source.warehouse)
+    if source.case.has_booleans:
+        spark.conf.set("spark.sql.iceberg.vectorization.enabled", "false")
+    # Connects to the catalog before the clock starts.
     spark.sql(f"DESCRIBE TABLE {TABLE}").collect()
     call = f"CALL system.rewrite_data_files(table => '{TABLE}')"
     seconds = _time_until_synced(source.warehouse, lambda: spark.sql(call).collect())
