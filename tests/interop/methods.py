@@ -1,0 +1,28 @@
+"""Makes the planner choose each way of rewriting files, and confirms that it did."""
+
+import re
+
+from pyiceberg.transforms import IdentityTransform
+
+from lake import Lake
+
+COPY, MERGE, REENCODE = METHODS = ("row-group copy", "page merge", "re-encode")
+
+
+def optimize_by(lake: Lake, method: str, name: str = "db.t") -> dict[str, bool]:
+    """Compacts the table. Says whether any chunks were `copied`, `merged` and `reencoded`."""
+    table = lake.table(name)
+    if method == COPY:
+        # Row groups of at least half this size are worth copying.
+        with table.transaction() as transaction:
+            transaction.set_properties({"write.parquet.row-group-size-bytes": "64"})
+    if method == REENCODE:
+        with table.update_sort_order() as order:
+            order.asc("id", IdentityTransform())
+    plan = str(lake.sql(f"EXPLAIN ANALYZE OPTIMIZE TABLE {name} (MIN_INPUT_FILES = 2)"))
+    assert set(re.findall(f"method=({'|'.join(METHODS)})", plan)) == {method}, plan
+    assert any(s.summary.operation.value == "replace" for s in table.refresh().snapshots())
+    return {
+        way: any(float(count) for count in re.findall(rf"{way}_chunks=([\d.]+)", plan))
+        for way in ("copied", "merged", "reencoded")
+    }
