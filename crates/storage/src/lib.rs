@@ -1,0 +1,84 @@
+//! Locations come in; bytes go out, or become durable.
+//!
+//! Everything above this crate reaches files through [`Storage`], so tests can stage faults by
+//! wrapping it.
+
+mod local;
+mod location;
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::Range;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+pub use local::LocalStorage;
+pub use location::{Location, escape_segment};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {location}: {source}")]
+pub struct Error {
+    pub action: &'static str,
+    pub location: Location,
+    pub source: io::Error,
+}
+
+impl Error {
+    pub fn new(action: &'static str, location: &Location, source: io::Error) -> Self {
+        Self { action, location: location.clone(), source }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.source.kind() == io::ErrorKind::NotFound
+    }
+}
+
+/// Files are written once and never changed.
+#[async_trait]
+pub trait Storage: Debug + Send + Sync {
+    async fn read(&self, location: &Location) -> Result<Bytes>;
+
+    /// Fails if the file ends inside a range.
+    async fn read_ranges(&self, location: &Location, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>>;
+
+    /// The size of whatever is at `location`, or `None` if nothing is.
+    async fn size(&self, location: &Location) -> Result<Option<u64>>;
+
+    /// One spelling for all the names of a file, links included.
+    async fn resolve(&self, location: &Location) -> Result<Location>;
+
+    /// Starts a new file. Fails if it exists.
+    async fn create(&self, location: &Location) -> Result<Box<dyn Upload>>;
+
+    /// Returns whether there was a file to delete.
+    async fn delete(&self, location: &Location) -> Result<bool>;
+
+    /// Writes a whole new file, durably.
+    async fn write(&self, location: &Location, content: Bytes) -> Result<()> {
+        let mut upload = self.create(location).await?;
+        blocking("write", location, move || {
+            upload.write_all(&content)?;
+            upload.finish()
+        })
+        .await
+    }
+}
+
+/// A file being written. Its calls block.
+pub trait Upload: io::Write + Send {
+    /// Returns once the file would survive a power cut.
+    fn finish(&mut self) -> io::Result<()>;
+}
+
+/// Runs blocking I/O on `location` off the async threads.
+pub async fn blocking<T: Send + 'static>(
+    action: &'static str,
+    location: &Location,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let outcome = tokio::task::spawn_blocking(work).await.unwrap_or_else(|lost| Err(lost.into()));
+    outcome.map_err(|source| Error::new(action, location, source))
+}

@@ -1,0 +1,174 @@
+//! The local file system, with the syncs that make a commit survive a power cut.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use crate::{Error, Location, Result, Storage, Upload, blocking};
+
+/// Writes reach the kernel in pieces that still fit the CPU's cache.
+const WRITE_BUFFER_BYTES: usize = 256 << 10;
+/// The disk is set going after this much, so that the final sync has little left to wait for.
+const WRITEBACK_BYTES: u64 = 4 << 20;
+
+#[derive(Debug, Default)]
+pub struct LocalStorage;
+
+async fn on_path<T: Send + 'static>(
+    action: &'static str,
+    location: &Location,
+    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let Some(path) = location.local_path().map(Path::to_owned) else {
+        let refusal = io::Error::new(io::ErrorKind::Unsupported, "only local files are supported");
+        return Err(Error::new(action, location, refusal));
+    };
+    blocking(action, location, move || work(&path)).await
+}
+
+fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+#[async_trait]
+impl Storage for LocalStorage {
+    async fn read(&self, location: &Location) -> Result<Bytes> {
+        on_path("read", location, |path| fs::read(path).map(Bytes::from)).await
+    }
+
+    async fn read_ranges(&self, location: &Location, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        on_path("read", location, move |path| {
+            let mut file = File::open(path)?;
+            let size = file.metadata()?.len();
+            let read = |range: Range<u64>| {
+                let length = range.end.saturating_sub(range.start);
+                if range.end <= size {
+                    let mut content = Vec::with_capacity(length as usize);
+                    file.seek(io::SeekFrom::Start(range.start))?;
+                    if (&file).take(length).read_to_end(&mut content)? as u64 == length {
+                        return Ok(Bytes::from(content));
+                    }
+                }
+                let cause = format!("the file is truncated: it has {size} bytes, not {}", range.end);
+                Err(io::Error::new(io::ErrorKind::UnexpectedEof, cause))
+            };
+            ranges.into_iter().map(read).collect()
+        })
+        .await
+    }
+
+    async fn size(&self, location: &Location) -> Result<Option<u64>> {
+        on_path("inspect", location, |path| unless_missing(fs::metadata(path).map(|found| found.len()))).await
+    }
+
+    async fn resolve(&self, location: &Location) -> Result<Location> {
+        on_path("resolve", location, |path| {
+            Location::of_path(&unless_missing(path.canonicalize())?.unwrap_or_else(|| path.to_owned()))
+        })
+        .await
+    }
+
+    async fn create(&self, location: &Location) -> Result<Box<dyn Upload>> {
+        on_path("create", location, |path| {
+            let changed_folders = create_folders(path.parent().unwrap_or(path))?;
+            let file = EagerFile { file: File::create_new(path)?, written: 0, on_its_way: 0 };
+            let file = io::BufWriter::with_capacity(WRITE_BUFFER_BYTES, file);
+            Ok(Box::new(LocalUpload { file, changed_folders }) as Box<dyn Upload>)
+        })
+        .await
+    }
+
+    async fn delete(&self, location: &Location) -> Result<bool> {
+        on_path("delete", location, |path| Ok(unless_missing(fs::remove_file(path))?.is_some())).await
+    }
+}
+
+/// Returns the folders that gain an entry when a file is put into `folder`.
+fn create_folders(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let missing = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    fs::create_dir_all(folder)?;
+    Ok(folder.ancestors().take(missing + 1).map(Path::to_owned).collect())
+}
+
+struct LocalUpload {
+    file: io::BufWriter<EagerFile>,
+    changed_folders: Vec<PathBuf>,
+}
+
+impl Write for LocalUpload {
+    fn write(&mut self, content: &[u8]) -> io::Result<usize> {
+        self.file.write(content)
+    }
+
+    /// Nothing reads a file before it is finished, so only `finish` empties the buffer.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Upload for LocalUpload {
+    fn finish(&mut self) -> io::Result<()> {
+        self.file.flush()?;
+        self.file.get_ref().file.sync_all()?;
+        self.changed_folders.iter().try_for_each(|folder| File::open(folder)?.sync_all())
+    }
+}
+
+/// A file whose pages start towards the disk while later ones are still being made.
+struct EagerFile {
+    file: File,
+    written: u64,
+    on_its_way: u64,
+}
+
+impl Write for EagerFile {
+    fn write(&mut self, content: &[u8]) -> io::Result<usize> {
+        let count = self.file.write(content)?;
+        self.written += count as u64;
+        if self.written - self.on_its_way >= WRITEBACK_BYTES {
+            // Linux answers this advice by starting to write dirty pages. It is only advice.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::fs::fadvise(
+                &self.file,
+                self.on_its_way,
+                std::num::NonZeroU64::new(self.written - self.on_its_way),
+                rustix::fs::Advice::DontNeed,
+            );
+            self.on_its_way = self.written;
+        }
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_file_is_written_once_under_its_literal_name() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = Location::of_path(folder.path()).unwrap().join("k=a%2Fb/f");
+        LocalStorage.write(&file, "content".into()).await.unwrap();
+        assert!(LocalStorage.write(&file, "other".into()).await.is_err());
+        assert_eq!(fs::read(folder.path().join("k=a%2Fb/f")).unwrap(), b"content");
+        assert_eq!(LocalStorage.read_ranges(&file, vec![1..3, 5..7]).await.unwrap(), ["on", "nt"]);
+
+        let error = LocalStorage.read_ranges(&file, vec![0..1, 5..u64::MAX]).await.unwrap_err();
+        assert!(error.to_string().contains("f: the file is truncated"), "{error}");
+
+        assert!(LocalStorage.delete(&file).await.unwrap());
+        assert!(!LocalStorage.delete(&file).await.unwrap());
+        assert_eq!(LocalStorage.size(&file).await.unwrap(), None);
+    }
+}
