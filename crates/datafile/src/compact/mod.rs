@@ -1,0 +1,170 @@
+//! Rewrites the files of one partition into fewer, without a query engine.
+//!
+//! Input row groups that are large enough are copied, and the others are packed together and
+//! merged. Several output row groups are built at once, each column on its own thread, so even a
+//! single output file keeps every core busy.
+
+mod build;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bergsql_storage::Storage;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use parquet::file::metadata::PageIndexPolicy;
+use tokio::sync::Semaphore;
+
+use crate::format::Format;
+use crate::read::{Input, SMALL_FILE_BYTES, Source};
+use crate::write::{Destination, Series, WrittenFile};
+use crate::{Result, pool};
+
+/// Files opened or read at the same time for one row group.
+const PARALLEL_READS: usize = 8;
+/// The footers of the inputs are in memory while their row group is built.
+const FOOTER_BYTES_PER_LEAF: u64 = 512;
+
+/// Running totals, for progress and EXPLAIN ANALYZE.
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub input_bytes: Arc<AtomicU64>,
+    pub copied_chunks: AtomicU64,
+    pub merged_chunks: AtomicU64,
+    pub reencoded_chunks: AtomicU64,
+}
+
+/// The memory that row groups under construction may hold. Work waits until its share is free.
+#[derive(Debug, Clone)]
+pub struct Budget {
+    kilobytes: u32,
+    free: Arc<Semaphore>,
+}
+
+impl Budget {
+    pub fn new(bytes: u64) -> Self {
+        let kilobytes = (bytes >> 10).clamp(1, u32::MAX.into()) as u32;
+        Self { kilobytes, free: Arc::new(Semaphore::new(kilobytes as usize)) }
+    }
+
+    /// A request above the whole budget gets all of it, and so runs alone.
+    async fn reserve(&self, bytes: u64) -> Option<tokio::sync::OwnedSemaphorePermit> {
+        self.free.clone().acquire_many_owned((bytes >> 10).min(self.kilobytes.into()) as u32).await.ok()
+    }
+}
+
+#[derive(Clone)]
+pub struct Compactor {
+    pub format: Arc<Format>,
+    pub storage: Arc<dyn Storage>,
+    pub budget: Budget,
+    pub tally: Arc<Tally>,
+}
+
+/// Some rows of an input file.
+enum Part {
+    /// A small file, not opened until its turn so that it is read in one request.
+    File(Arc<Input>),
+    RowGroup(Arc<Source>, usize),
+}
+
+/// The inputs of one output row group.
+#[derive(Default)]
+struct Pack {
+    parts: Vec<Part>,
+    rows: u64,
+    bytes: u64,
+}
+
+impl Compactor {
+    /// Writes the rows of `inputs` to new files at `destination`.
+    pub async fn rewrite(
+        self,
+        inputs: Vec<Arc<Input>>,
+        destination: Destination,
+    ) -> Result<Vec<WrittenFile>> {
+        let total: u64 = inputs.iter().map(|input| input.size).sum();
+        let (sender, mut building) = tokio::sync::mpsc::channel(pool::threads());
+        let mut series = Series::new(self.format.clone(), destination);
+        let start = async {
+            // Moved in, so that the writer sees the channel close when the last pack has started.
+            let sender = sender;
+            let mut packs = std::pin::pin!(self.packs(inputs));
+            while let Some(pack) = packs.try_next().await? {
+                let Ok(slot) = sender.reserve().await else { break };
+                let footers = (pack.parts.len() * self.format.leaves.len()) as u64 * FOOTER_BYTES_PER_LEAF;
+                let memory = self.budget.reserve(2 * pack.bytes + footers).await;
+                slot.send((pack.bytes, memory, pool::spawn(build::row_groups(self.clone(), pack))));
+            }
+            Ok(())
+        };
+        let write = async {
+            let (mut taken, mut written) = (0, 0);
+            while let Some((input_bytes, _memory, built)) = building.recv().await {
+                let row_groups = built.await??;
+                let mut in_hand: u64 = row_groups.iter().map(|row_group| row_group.bytes()).sum();
+                (taken, written) = (taken + input_bytes, written + in_hand);
+                // What is still to be read is expected to shrink as much as the rest has.
+                let unread = total.saturating_sub(taken) as f64 * written as f64 / taken.max(1) as f64;
+                for row_group in row_groups {
+                    in_hand -= row_group.bytes();
+                    series.append(row_group, Some(in_hand + unread as u64)).await?;
+                }
+                self.tally.input_bytes.fetch_add(input_bytes, Ordering::Relaxed);
+            }
+            Result::<()>::Ok(())
+        };
+        futures::try_join!(start, write)?;
+        series.finish().await
+    }
+
+    fn packs(&self, inputs: Vec<Arc<Input>>) -> impl Stream<Item = Result<Pack>> + Send + use<> {
+        let (this, format) = (self.clone(), self.format.clone());
+        let parts = stream::iter(inputs).map(move |input| this.clone().parts(input)).buffered(PARALLEL_READS);
+        let mut open = Pack::default();
+        let ended = parts.map_ok(Some).chain(stream::iter([Ok(None)]));
+        let packed = ended.map_ok(move |parts: Option<Vec<Pack>>| {
+            let full = match parts {
+                Some(parts) => parts.into_iter().filter_map(|part| open.add(part, &format)).collect(),
+                None => Vec::from_iter((!open.parts.is_empty()).then(|| std::mem::take(&mut open))),
+            };
+            stream::iter(full.into_iter().map(Ok))
+        });
+        packed.try_flatten()
+    }
+
+    /// One pack for each part of a file.
+    async fn parts(self, input: Arc<Input>) -> Result<Vec<Pack>> {
+        let (rows, bytes) = (input.rows, input.size);
+        if bytes <= SMALL_FILE_BYTES && !stands_alone(&self.format, rows, bytes) {
+            return Ok(vec![Pack { parts: vec![Part::File(input)], rows, bytes }]);
+        }
+        let source = Arc::new(Source::open_with(self.storage, input, PageIndexPolicy::Optional).await?);
+        let part = |index| Pack {
+            parts: vec![Part::RowGroup(source.clone(), index)],
+            rows: source.rows_in(index),
+            bytes: source.bytes_in(index).min(bytes),
+        };
+        Ok((0..source.row_groups()).map(part).collect())
+    }
+}
+
+fn stands_alone(format: &Format, rows: u64, bytes: u64) -> bool {
+    format.is_worth_copying(rows, bytes) || format.is_oversized(rows, bytes)
+}
+
+impl Pack {
+    /// Takes in `part`, and returns a pack if one is complete.
+    fn add(&mut self, mut part: Pack, format: &Format) -> Option<Pack> {
+        if stands_alone(format, part.rows, part.bytes) {
+            return Some(part);
+        }
+        let fits = self.rows + part.rows <= format.row_group_rows
+            && self.bytes + part.bytes <= format.row_group_bytes;
+        if !fits && !self.parts.is_empty() {
+            return Some(std::mem::replace(self, part));
+        }
+        self.parts.append(&mut part.parts);
+        (self.rows, self.bytes) = (self.rows + part.rows, self.bytes + part.bytes);
+        None
+    }
+}

@@ -1,0 +1,35 @@
+//! The threads that encode and merge, kept apart from those that wait for I/O.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use tokio_util::task::AbortOnDropHandle;
+
+/// Sizes the pool. Only the first call in a process counts; without one, every core is used.
+pub fn set_threads(threads: usize) {
+    let builder = rayon::ThreadPoolBuilder::new().num_threads(threads);
+    let _ = builder.thread_name(|index| format!("bergsql-cpu-{index}")).build_global();
+}
+
+pub fn threads() -> usize {
+    rayon::current_num_threads()
+}
+
+/// Queues `work` at once. Work whose future was dropped before its turn is skipped.
+pub fn run<T, F>(work: F) -> impl Future<Output = T> + Send + use<T, F>
+where
+    T: Send + 'static,
+    F: FnOnce() -> T + Send + 'static,
+{
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    rayon::spawn_fifo(move || {
+        if !sender.is_closed() {
+            let _ = sender.send(catch_unwind(AssertUnwindSafe(work)));
+        }
+    });
+    async { receiver.await.expect("queued work always answers").unwrap_or_else(|panic| resume_unwind(panic)) }
+}
+
+/// Runs `task` beside its caller, until it ends or the handle is dropped.
+pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> AbortOnDropHandle<T> {
+    AbortOnDropHandle::new(tokio::spawn(task))
+}
