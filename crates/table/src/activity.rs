@@ -1,0 +1,55 @@
+//! What a running statement has to say for itself: its progress and its notices.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Unit {
+    Bytes,
+    Files,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Progress {
+    pub stage: &'static str,
+    pub done: u64,
+    pub total: u64,
+    pub unit: Unit,
+}
+
+#[derive(Debug, Default)]
+pub struct Activity {
+    stage: Mutex<Option<Progress>>,
+    done: Arc<AtomicU64>,
+    notices: Mutex<Vec<String>>,
+}
+
+impl Activity {
+    pub fn begin(&self, stage: &'static str, total: u64, unit: Unit) {
+        self.done.store(0, Ordering::Relaxed);
+        *self.stage.lock().unwrap_or_else(PoisonError::into_inner) =
+            Some(Progress { stage, done: 0, total, unit });
+    }
+
+    pub fn advance(&self, amount: u64) {
+        self.done.fetch_add(amount, Ordering::Relaxed);
+    }
+
+    /// What [`Self::advance`] adds to, for code that knows nothing of activities.
+    pub fn counter(&self) -> Arc<AtomicU64> {
+        self.done.clone()
+    }
+
+    pub fn progress(&self) -> Option<Progress> {
+        let stage = (*self.stage.lock().unwrap_or_else(PoisonError::into_inner))?;
+        Some(Progress { done: self.done.load(Ordering::Relaxed).min(stage.total), ..stage })
+    }
+
+    pub fn notice(&self, text: impl Into<String>) {
+        self.notices.lock().unwrap_or_else(PoisonError::into_inner).push(text.into());
+    }
+
+    pub fn take_notices(&self) -> Vec<String> {
+        std::mem::take(&mut self.notices.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}

@@ -1,0 +1,62 @@
+use bergsql_storage::Location;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Catalog(#[from] bergsql_catalog::Error),
+    #[error(transparent)]
+    Storage(#[from] bergsql_storage::Error),
+    #[error(transparent)]
+    DataFile(#[from] bergsql_datafile::Error),
+    /// `what` is the kind of file.
+    #[error("{what} {location} is damaged: {cause}")]
+    Damaged { what: &'static str, location: Location, cause: String },
+    /// The request breaks a rule.
+    #[error("{message}")]
+    Invalid { message: String, hint: Option<String> },
+    #[error("column \"{0}\" does not exist")]
+    NoSuchColumn(String),
+    #[error("{0}")]
+    Unsupported(String),
+    /// Another writer got in the way. Nothing changed, and the statement can be run again.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("the catalog did not say whether the commit landed: {0}")]
+    OutcomeUnknown(bergsql_catalog::Error),
+    /// The commit landed.
+    #[error("the change was committed, but {failures} of the files it freed could not be deleted: {first}")]
+    CleanUp { failures: usize, first: bergsql_storage::Error },
+    /// A safety check caught a fault of ours before the commit.
+    #[error("internal error: {0}")]
+    Internal(String),
+}
+
+impl Error {
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::Invalid { message: message.into(), hint: None }
+    }
+
+    pub fn invalid_with_hint(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::Invalid { message: message.into(), hint: Some(hint.into()) }
+    }
+}
+
+impl From<iceberg::Error> for Error {
+    fn from(error: iceberg::Error) -> Self {
+        Self::invalid(error.message())
+    }
+}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        Self::Internal(error.to_string())
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::Internal(error.to_string())
+    }
+}

@@ -1,0 +1,99 @@
+//! Snapshot expiry: decide what to keep, find what only the rest can reach, commit, delete.
+
+mod reach;
+mod retention;
+
+use std::sync::Arc;
+
+use bergsql_catalog::Change;
+use iceberg::{TableRequirement, TableUpdate};
+
+use crate::commit::{Attempt, Operation, commit};
+pub use crate::deletion::Doomed;
+use crate::deletion::{Deleted, Garbage, owner_test};
+use crate::{Activity, Error, Result, Staging, Table};
+pub(crate) use retention::ancestors;
+pub use retention::{Options, Policy, Retention};
+
+struct Expire<'a> {
+    options: Options,
+    activity: &'a Activity,
+    /// That of the last attempt.
+    retention: Retention,
+}
+
+impl Operation for Expire<'_> {
+    /// Planned afresh each time: a rival may have put a ref on a snapshot that was about to go.
+    async fn prepare(&mut self, base: &Table, _: &Staging) -> Result<Option<Attempt>> {
+        let garbage;
+        (self.retention, garbage) = base.plan_expiry(self.options, self.activity).await?;
+        let Retention { refs, snapshots, .. } = &self.retention;
+        if refs.is_empty() && snapshots.is_empty() {
+            return Ok(None);
+        }
+        let unmoved = base.state.refs.iter().map(|(name, reference)| TableRequirement::RefSnapshotIdMatch {
+            r#ref: name.clone(),
+            snapshot_id: Some(reference.snapshot_id),
+        });
+        let mut updates = Vec::from_iter(
+            refs.iter().map(|(name, _)| TableUpdate::RemoveSnapshotRef { ref_name: name.clone() }),
+        );
+        for &(snapshot_id, _) in snapshots {
+            if base.metadata().statistics_for_snapshot(snapshot_id).is_some() {
+                updates.push(TableUpdate::RemoveStatistics { snapshot_id });
+            }
+            if base.metadata().partition_statistics_for_snapshot(snapshot_id).is_some() {
+                updates.push(TableUpdate::RemovePartitionStatistics { snapshot_id });
+            }
+        }
+        updates.push(TableUpdate::RemoveSnapshots {
+            snapshot_ids: snapshots.iter().map(|(id, _)| *id).collect(),
+        });
+        Ok(Some(Attempt { change: Change { requirements: unmoved.collect(), updates }, garbage }))
+    }
+}
+
+impl Table {
+    pub fn retention(&self, options: Options) -> Result<Retention> {
+        self.check_supported()?;
+        if self.properties().flag("gc.enabled")? == Some(false) {
+            return Err(Error::invalid_with_hint(
+                format!(
+                    "cannot expire snapshots of {}: gc.enabled is false, so its files may belong to another table",
+                    self.name()
+                ),
+                format!(
+                    "if they do not, run ALTER TABLE {} SET TBLPROPERTIES ('gc.enabled' = 'true')",
+                    self.name()
+                ),
+            ));
+        }
+        let now = self.environment.clock.now();
+        Ok(Retention::plan(&self.state, &Policy::new(self.properties(), options, now)?))
+    }
+
+    /// Reads all the metadata involved, so that damage stops an expiry before it commits.
+    async fn plan_expiry(&self, options: Options, activity: &Activity) -> Result<(Retention, Garbage)> {
+        let retention = self.retention(options)?;
+        let expired = retention.snapshots.iter().map(|(id, _)| *id).collect();
+        Ok((retention, reach::garbage(self, expired, activity).await?))
+    }
+
+    /// What [`Self::expire`] would expire and delete.
+    pub async fn preview_expiry(
+        &self,
+        options: Options,
+        activity: &Activity,
+    ) -> Result<(Retention, Vec<Doomed>)> {
+        let (retention, mut garbage) = self.plan_expiry(options, activity).await?;
+        let owns = owner_test(&self.state);
+        garbage.files.retain(|file| owns(&file.location));
+        Ok((retention, garbage.files))
+    }
+
+    pub async fn expire(&self, options: Options, activity: &Arc<Activity>) -> Result<(Retention, Deleted)> {
+        let mut operation = Expire { options, activity, retention: Retention::default() };
+        let deleted = commit(self, &mut operation, &Staging::new(&self.environment), activity).await?;
+        Ok((operation.retention, deleted))
+    }
+}

@@ -1,0 +1,177 @@
+//! Finds the files that expired snapshots can reach and kept ones cannot.
+//!
+//! There is no shortcut by snapshot history here. Both sides are read in full and subtracted,
+//! because reasoning from history is how other tools have deleted live data.
+
+use std::collections::{HashMap, HashSet};
+
+use bergsql_storage::{Location, Storage};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use iceberg::spec::SnapshotRef;
+use itertools::Itertools;
+
+use crate::deletion::{Doomed, FileKind, Garbage};
+use crate::manifest::{Content, DataFile, Entry, Manifest, PARALLEL_READS};
+use crate::{Activity, Error, Result, Table, Unit};
+
+/// The candidates for deletion, by file name: one file can have several paths through links.
+#[derive(Default)]
+struct Candidates(HashMap<String, HashMap<Location, Doomed>>);
+
+impl Candidates {
+    fn add(&mut self, kind: FileKind, location: Location, size: u64) {
+        let namesakes = self.0.entry(location.file_name().into()).or_default();
+        namesakes.insert(location.clone(), Doomed { kind, location, size });
+    }
+
+    /// Takes `reachable` out, and notes it in `namesakes` if another candidate could be the same file.
+    fn spare(&mut self, reachable: &Location, namesakes: &mut HashSet<Location>) {
+        if let Some(candidates) = self.0.get_mut(reachable.file_name()) {
+            candidates.remove(reachable);
+            if !candidates.is_empty() {
+                namesakes.insert(reachable.clone());
+            }
+        }
+    }
+
+    async fn without_aliases_of(
+        self,
+        namesakes: HashSet<Location>,
+        storage: &dyn Storage,
+    ) -> Result<Vec<Doomed>> {
+        let names: HashSet<&str> = namesakes.iter().map(Location::file_name).collect();
+        let mut reachable = HashSet::new();
+        for location in &namesakes {
+            reachable.insert(storage.resolve(location).await?);
+        }
+        let mut files = Vec::new();
+        for file in self.0.into_values().flat_map(HashMap::into_values) {
+            if !names.contains(file.location.file_name())
+                || !reachable.contains(&storage.resolve(&file.location).await?)
+            {
+                files.push(file);
+            }
+        }
+        files.sort_by(|a, b| (a.kind, a.location.as_str()).cmp(&(b.kind, b.location.as_str())));
+        Ok(files)
+    }
+}
+
+pub(super) async fn garbage(table: &Table, expired: HashSet<i64>, activity: &Activity) -> Result<Garbage> {
+    if expired.is_empty() {
+        return Ok(Garbage::default());
+    }
+    let storage = &*table.environment.storage;
+    let (going, staying): (Vec<_>, Vec<_>) =
+        table.metadata().snapshots().cloned().partition(|s| expired.contains(&s.snapshot_id()));
+    activity.begin("reading snapshots", (going.len() + staying.len()) as u64, Unit::Files);
+    let kept_manifests = manifests(table, &staying, activity).await?;
+    let mut old_manifests = manifests(table, &going, activity).await?;
+    old_manifests.retain(|location, _| !kept_manifests.contains_key(location));
+    activity.begin("reading manifests", (kept_manifests.len() + old_manifests.len()) as u64, Unit::Files);
+
+    let mut candidates = Candidates::default();
+    let own = stream::iter(own_files(table, &going)).map(|(kind, location)| async move {
+        Result::<_>::Ok((kind, storage.size(&location).await?.unwrap_or(0), location))
+    });
+    for (kind, size, location) in own.buffered(PARALLEL_READS).boxed().try_collect::<Vec<_>>().await? {
+        candidates.add(kind, location, size);
+    }
+    for manifest in old_manifests.values() {
+        candidates.add(FileKind::Manifest, manifest.location.clone(), manifest.length.max(0) as u64);
+    }
+    let mut read = live_entries(table, old_manifests, activity);
+    while let Some(entries) = read.try_next().await? {
+        entries
+            .iter()
+            .for_each(|Entry { file, .. }| candidates.add(kind_of(file), file.location.clone(), file.size));
+    }
+
+    let (mut namesakes, mut checked) = (HashSet::new(), HashSet::new());
+    own_files(table, &staying).iter().for_each(|(_, location)| candidates.spare(location, &mut namesakes));
+    kept_manifests.keys().for_each(|location| candidates.spare(location, &mut namesakes));
+    let mut read = live_entries(table, kept_manifests, activity);
+    while let Some(mut entries) = read.try_next().await? {
+        entries.retain(|entry| checked.insert(entry.file.location.clone()));
+        entries.iter().for_each(|entry| candidates.spare(&entry.file.location, &mut namesakes));
+        let checks =
+            stream::iter(entries).map(|entry| async move { check_whole(storage, &entry.file).await });
+        checks.buffer_unordered(PARALLEL_READS).boxed().try_collect::<()>().await?;
+    }
+    let files = candidates.without_aliases_of(namesakes, storage).await?;
+    Ok(Garbage { files, cleared: staying.iter().map(|snapshot| snapshot.snapshot_id()).collect() })
+}
+
+fn kind_of(file: &DataFile) -> FileKind {
+    match file.content {
+        Content::Data => FileKind::Data,
+        Content::PositionDeletes => FileKind::PositionDeletes,
+        Content::EqualityDeletes => FileKind::EqualityDeletes,
+    }
+}
+
+/// The files that the table's metadata names for `snapshots`.
+fn own_files(table: &Table, snapshots: &[SnapshotRef]) -> Vec<(FileKind, Location)> {
+    let files = snapshots.iter().flat_map(|snapshot| {
+        let (metadata, id) = (table.metadata(), snapshot.snapshot_id());
+        [
+            (FileKind::ManifestList, Some(snapshot.manifest_list())),
+            (FileKind::Statistics, metadata.statistics_for_snapshot(id).map(|file| &*file.statistics_path)),
+            (
+                FileKind::PartitionStatistics,
+                metadata.partition_statistics_for_snapshot(id).map(|file| &*file.statistics_path),
+            ),
+        ]
+    });
+    files.filter_map(|(kind, path)| Some((kind, Location::new(path?)))).collect()
+}
+
+async fn manifests(
+    table: &Table,
+    snapshots: &[SnapshotRef],
+    activity: &Activity,
+) -> Result<HashMap<Location, Manifest>> {
+    let lists =
+        stream::iter(snapshots.to_vec()).map(|snapshot| async move { table.manifests_of(&snapshot).await });
+    let (mut lists, mut all) = (lists.buffer_unordered(PARALLEL_READS).boxed(), HashMap::new());
+    while let Some(list) = lists.try_next().await? {
+        for manifest in list {
+            if !all.contains_key(&manifest.location) {
+                all.insert(manifest.location.clone(), manifest);
+            }
+        }
+        activity.advance(1);
+    }
+    Ok(all)
+}
+
+/// Read past the cache, so that memory holds a few manifests and not the table's whole history.
+fn live_entries<'a>(
+    table: &'a Table,
+    manifests: HashMap<Location, Manifest>,
+    activity: &'a Activity,
+) -> impl Stream<Item = Result<Vec<Entry>>> + Send + 'a {
+    let read = move |manifest: Manifest| async move {
+        let entries = table.read_entries(&manifest).await?;
+        activity.advance(1);
+        Ok(entries.into_iter().filter(Entry::is_live).collect_vec())
+    };
+    stream::iter(manifests.into_values()).map(read).buffer_unordered(PARALLEL_READS).boxed()
+}
+
+/// If a file that stays is lost, the snapshots about to expire may hold the only copy of its rows.
+async fn check_whole(storage: &dyn Storage, file: &DataFile) -> Result<()> {
+    let cause = match storage.size(&file.location).await? {
+        None => "it is missing".into(),
+        Some(size) if size >= file.size || !file.format.eq_ignore_ascii_case("parquet") => return Ok(()),
+        Some(size) => {
+            // Manifests can have the size wrong, so look at how the file ends.
+            let ending = size.saturating_sub(4)..size;
+            if storage.read_ranges(&file.location, vec![ending]).await?[0].starts_with(b"PAR") {
+                return Ok(());
+            }
+            format!("it is truncated: it has {size} bytes, but the manifest says {}", file.size)
+        }
+    };
+    Err(Error::Damaged { what: kind_of(file).name(), location: file.location.clone(), cause })
+}

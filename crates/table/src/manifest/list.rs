@@ -1,0 +1,153 @@
+//! Manifest lists.
+
+use std::io;
+
+use bergsql_datafile::value::Value;
+use bergsql_storage::Location;
+use bytes::Bytes;
+use iceberg::spec::{FormatVersion, Snapshot};
+
+use super::{Entry, schema};
+use crate::avro::{Container, Decoder, Encoder, Result, Shape, write_container};
+
+/// A manifest, as its list describes it.
+#[derive(Debug, Clone)]
+pub struct Manifest {
+    pub location: Location,
+    pub length: i64,
+    pub spec_id: i32,
+    pub holds_deletes: bool,
+    /// `None` in a manifest that is not committed yet, and takes the number of its commit.
+    pub sequence_number: Option<i64>,
+    pub min_sequence_number: Option<i64>,
+    pub snapshot_id: i64,
+    /// `None` if the list leaves any of them out.
+    pub counts: Option<Counts>,
+    pub partitions: Option<Vec<PartitionSummary>>,
+    pub key_metadata: Option<Vec<u8>>,
+}
+
+/// Each is indexed by `Status`.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Counts {
+    pub files: [i64; 3],
+    pub rows: [i64; 3],
+}
+
+impl Counts {
+    pub fn of(entries: &[Entry]) -> Self {
+        let mut counts = Self::default();
+        for entry in entries {
+            counts.files[entry.status as usize] += 1;
+            counts.rows[entry.status as usize] += entry.file.rows as i64;
+        }
+        counts
+    }
+
+    pub fn has_live_files(&self) -> bool {
+        self.files[0] > 0 || self.files[1] > 0
+    }
+}
+
+/// The values that one partition field takes in a manifest.
+#[derive(Debug, Clone, Default)]
+pub struct PartitionSummary {
+    pub contains_null: bool,
+    pub contains_nan: Option<bool>,
+    pub lower: Option<Value>,
+    pub upper: Option<Value>,
+}
+
+pub fn decode_list(content: &[u8]) -> Result<Vec<Manifest>> {
+    let mut manifests = Vec::new();
+    Container::open(content, schema::id_by_name)?.read(|input, shape, _| {
+        manifests.push(decode_manifest_file(input, shape)?);
+        Ok(())
+    })?;
+    Ok(manifests)
+}
+
+fn decode_manifest_file(input: &mut Decoder, shape: &Shape) -> Result<Manifest> {
+    let (mut path, mut partitions, mut key_metadata) = (None, None, None);
+    let mut numbers = [None; 18];
+    input.record(shape, |input, id, shape| {
+        match id {
+            500 => path = input.text(shape)?,
+            501..=506 | 512..=517 => numbers[id as usize - 500] = input.long(shape)?,
+            3 => numbers[15] = input.long(shape)?,
+            134 => numbers[17] = input.long(shape)?,
+            507 => partitions = input.array(shape, decode_summary)?,
+            519 => key_metadata = input.bytes(shape)?.map(Vec::from),
+            _ => input.skip(shape)?,
+        }
+        Ok(())
+    })?;
+    let number = |id: usize| numbers[id - 500];
+    let by_status = |added, existing, deleted| Some([number(existing)?, number(added)?, number(deleted)?]);
+    let required = |id, name| number(id).ok_or_else(|| format!("an entry in it has no {name}"));
+    Ok(Manifest {
+        location: Location::new(path.ok_or("an entry in it has no manifest_path")?),
+        length: required(501, "manifest_length")?,
+        spec_id: required(502, "partition_spec_id")? as i32,
+        holds_deletes: number(517).is_some_and(|content| content != 0),
+        sequence_number: number(515).or(Some(0)),
+        min_sequence_number: number(516).or(Some(0)),
+        snapshot_id: required(503, "added_snapshot_id")?,
+        counts: by_status(504, 505, 506)
+            .zip(by_status(512, 513, 514))
+            .map(|(files, rows)| Counts { files, rows }),
+        partitions,
+        key_metadata,
+    })
+}
+
+fn decode_summary(input: &mut Decoder, shape: &Shape) -> Result<PartitionSummary> {
+    let mut summary = PartitionSummary { contains_null: true, ..Default::default() };
+    input.record(shape, |input, id, shape| {
+        match id {
+            509 => summary.contains_null = input.boolean(shape)?.unwrap_or(true),
+            518 => summary.contains_nan = input.boolean(shape)?,
+            510 => summary.lower = input.bytes(shape)?.map(Vec::from),
+            511 => summary.upper = input.bytes(shape)?.map(Vec::from),
+            _ => input.skip(shape)?,
+        }
+        Ok(())
+    })?;
+    Ok(summary)
+}
+
+/// Every manifest must have its counts.
+pub fn encode_list(version: FormatVersion, snapshot: &Snapshot, manifests: &[Manifest]) -> io::Result<Bytes> {
+    let parent = snapshot.parent_snapshot_id().map_or("null".into(), |id| id.to_string());
+    let properties = [
+        ("snapshot-id", snapshot.snapshot_id().to_string()),
+        ("parent-snapshot-id", parent),
+        ("sequence-number", snapshot.sequence_number().to_string()),
+        ("format-version", (version as u8).to_string()),
+    ];
+    write_container(&schema::manifest_list(version), &properties, manifests, |output, manifest| {
+        output.bytes(manifest.location.as_str().as_bytes());
+        output.long(manifest.length);
+        output.long(manifest.spec_id.into());
+        if version != FormatVersion::V1 {
+            output.long(manifest.holds_deletes.into());
+            output.long(manifest.sequence_number.unwrap_or(snapshot.sequence_number()));
+            output.long(manifest.min_sequence_number.unwrap_or(snapshot.sequence_number()));
+        }
+        output.long(manifest.snapshot_id);
+        let counts = manifest.counts.ok_or_else(|| io::Error::other("a manifest was not counted"))?;
+        for [existing, added, deleted] in [counts.files, counts.rows] {
+            [added, existing, deleted].into_iter().for_each(|count| output.long(count));
+        }
+        output.optional(manifest.partitions.as_ref(), |output, summaries| {
+            output.array(summaries.iter(), |output, summary| {
+                output.push(summary.contains_null.into());
+                output.optional(summary.contains_nan.map(u8::from), Vec::push);
+                output.optional(summary.lower.as_deref(), Encoder::bytes);
+                output.optional(summary.upper.as_deref(), Encoder::bytes);
+            });
+        });
+        output.optional(manifest.key_metadata.as_deref(), Encoder::bytes);
+        Ok(())
+    })
+}
