@@ -1,0 +1,22 @@
+//! The one session behind every front end. A statement comes in, becomes a DataFusion physical
+//! plan, and Arrow batches go out.
+//!
+//! Planning reads metadata and changes nothing. Work starts when the batches are first polled.
+
+mod config;
+mod engine;
+mod error;
+mod names;
+mod plan;
+mod scan;
+mod session;
+mod settings;
+mod sql;
+
+pub use bergsql_table::{Activity, Progress, Unit};
+pub use config::Config;
+pub use datafusion::scalar::ScalarValue;
+pub use engine::Engine;
+pub use error::{Error, Result};
+pub use session::{Description, Execution, Output, Session};
+pub use settings::SERVER_VERSION;

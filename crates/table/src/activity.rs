@@ -7,12 +7,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub enum Unit {
     Bytes,
     Files,
+    Rows,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Progress {
     pub stage: &'static str,
     pub done: u64,
+    /// 0 if it is not known.
     pub total: u64,
     pub unit: Unit,
 }
@@ -42,7 +44,9 @@ impl Activity {
 
     pub fn progress(&self) -> Option<Progress> {
         let stage = (*self.stage.lock().unwrap_or_else(PoisonError::into_inner))?;
-        Some(Progress { done: self.done.load(Ordering::Relaxed).min(stage.total), ..stage })
+        let done = self.done.load(Ordering::Relaxed);
+        // A total can be an estimate.
+        Some(Progress { done, total: if stage.total == 0 { 0 } else { stage.total.max(done) }, ..stage })
     }
 
     pub fn notice(&self, text: impl Into<String>) {

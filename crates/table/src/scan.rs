@@ -114,6 +114,10 @@ pub struct LiveFile {
 }
 
 impl LiveFile {
+    pub fn size(&self) -> u64 {
+        self.file.size
+    }
+
     pub fn partition(&self) -> &Partition {
         &self.file.partition
     }

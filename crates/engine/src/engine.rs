@@ -1,0 +1,103 @@
+//! What all sessions of a process share: catalogs, storage, threads and memory.
+
+use std::sync::Arc;
+
+use bergsql_catalog::Catalog;
+use bergsql_datafile::compact::Budget;
+use bergsql_datafile::pool;
+use bergsql_storage::{LocalStorage, Storage};
+use bergsql_table::{Clock, Environment, SystemClock};
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+use tokio_util::task::TaskTracker;
+
+use crate::error::{Error, Kind, Result};
+use crate::sql::ExactLiterals;
+use crate::{Config, Session};
+
+/// More than this for each thread would only hold row groups that wait for their turn.
+const MERGE_BYTES_PER_THREAD: usize = 256 << 20;
+
+#[derive(Clone)]
+pub struct Engine(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    /// The first is the default.
+    pub catalogs: Vec<Arc<dyn Catalog>>,
+    pub environment: Environment,
+    pub datafusion: SessionState,
+    pub merge_budget: Budget,
+    pub read_only: bool,
+}
+
+impl Engine {
+    pub async fn open(config: Config) -> Result<Self> {
+        let storage: Arc<dyn Storage> = Arc::new(LocalStorage);
+        let catalogs = config.open_catalogs(&storage).await?;
+        Self::assemble(&config, catalogs, storage, Arc::new(SystemClock))
+    }
+
+    /// An engine on the caller's own catalogs, storage and clock.
+    pub fn assemble(
+        config: &Config,
+        mut catalogs: Vec<Arc<dyn Catalog>>,
+        storage: Arc<dyn Storage>,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self> {
+        let default = match (&config.default_catalog, &catalogs[..]) {
+            (None, [_]) => 0,
+            (None, _) => {
+                return Err(Error::new(Kind::Config, "default-catalog must say which catalog is the default"));
+            }
+            (Some(name), _) => {
+                catalogs.iter().position(|catalog| catalog.name() == name).ok_or_else(|| {
+                    Error::new(Kind::Config, format!("default-catalog names {name}, which is not a catalog"))
+                })?
+            }
+        };
+        catalogs.swap(0, default);
+        if let Some(threads) = config.threads {
+            pool::set_threads(threads);
+        }
+        let memory = config.memory_limit();
+        Ok(Self(Arc::new(Shared {
+            catalogs,
+            environment: Environment { storage, clock, background: TaskTracker::new() },
+            datafusion: datafusion(config, memory)?,
+            merge_budget: Budget::new((memory / 2).min(pool::threads() * MERGE_BYTES_PER_THREAD) as u64),
+            read_only: config.read_only,
+        })))
+    }
+
+    pub fn session(&self) -> Session {
+        Session::new(self.clone())
+    }
+
+    /// Waits for the commits and clean-ups that cancelled or failed statements left running.
+    pub async fn drain(&self) {
+        let background = &self.0.environment.background;
+        background.close();
+        background.wait().await;
+    }
+}
+
+fn datafusion(config: &Config, memory: usize) -> Result<SessionState> {
+    // Operators count only their large buffers, and readers and writers need room too.
+    let operator_memory = memory / 4 * 3;
+    let mut runtime =
+        RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(operator_memory)));
+    if let Some(folder) = &config.spill_dir {
+        runtime = runtime.with_temp_file_path(folder);
+    }
+    let mut session = SessionConfig::new()
+        .with_target_partitions(pool::threads())
+        .with_create_default_catalog_and_schema(false);
+    let options = session.options_mut();
+    options.execution.time_zone = Some("+00:00".into());
+    options.sql_parser.collect_spans = true;
+    options.sql_parser.map_string_types_to_utf8view = false;
+    let builder = SessionStateBuilder::new().with_config(session).with_runtime_env(runtime.build_arc()?);
+    Ok(builder.with_default_features().with_analyzer_rule(Arc::new(ExactLiterals)).build())
+}

@@ -1,0 +1,263 @@
+//! What went wrong, where, and what to do next. This file has the one table of SQLSTATEs.
+
+use std::fmt;
+
+use bergsql_syntax::{ErrorKind, Position, SyntaxError};
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, SchemaError};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Syntax,
+    InvalidQuery,
+    InvalidOption,
+    InvalidData,
+    DivisionByZero,
+    NullInRequired,
+    NoSuchNamespace,
+    NoSuchTable,
+    NoSuchColumn,
+    NoSuchSetting,
+    NamespaceExists,
+    TableExists,
+    NamespaceNotEmpty,
+    ReadOnly,
+    Unsupported,
+    Conflict,
+    OutcomeUnknown,
+    /// The commit landed, and something after it failed.
+    AfterCommit,
+    Io,
+    Damaged,
+    OutOfMemory,
+    Config,
+    Internal,
+}
+
+#[derive(Debug, Clone)]
+pub struct Error {
+    pub(crate) kind: Kind,
+    message: String,
+    hint: Option<String>,
+    position: Option<Position>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: Kind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string(), hint: None, position: None }
+    }
+
+    pub(crate) fn with_hint(self, hint: impl Into<Option<String>>) -> Self {
+        Self { hint: hint.into().or(self.hint), ..self }
+    }
+
+    /// Keeps a position that is already known, since the innermost is the most exact.
+    pub(crate) fn at(self, position: Position) -> Self {
+        Self { position: self.position.or(Some(position)), ..self }
+    }
+
+    /// For the failure of a statement that writes.
+    pub(crate) fn saying_what_changed(self) -> Self {
+        match self.kind {
+            Kind::OutcomeUnknown | Kind::AfterCommit | Kind::Internal => self,
+            _ => Self { hint: self.hint.or(Some("nothing was changed".into())), ..self },
+        }
+    }
+
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+
+    pub fn position(&self) -> Option<Position> {
+        self.position
+    }
+
+    pub fn sqlstate(&self) -> &'static str {
+        match self.kind {
+            Kind::Syntax => "42601",
+            Kind::InvalidQuery => "42000",
+            Kind::InvalidOption => "22023",
+            Kind::InvalidData => "22000",
+            Kind::DivisionByZero => "22012",
+            Kind::NullInRequired => "23502",
+            Kind::NoSuchNamespace => "3F000",
+            Kind::NoSuchTable => "42P01",
+            Kind::NoSuchColumn => "42703",
+            Kind::NoSuchSetting => "42704",
+            Kind::NamespaceExists => "42P06",
+            Kind::TableExists => "42P07",
+            Kind::NamespaceNotEmpty => "2BP01",
+            Kind::ReadOnly => "25006",
+            Kind::Unsupported => "0A000",
+            Kind::Conflict => "40001",
+            Kind::OutcomeUnknown => "40003",
+            Kind::AfterCommit | Kind::Io => "58030",
+            Kind::Damaged => "XX001",
+            Kind::OutOfMemory => "53200",
+            Kind::Config => "F0000",
+            Kind::Internal => "XX000",
+        }
+    }
+}
+
+/// Points the error of a result at a place in the statement.
+pub(crate) trait At<T> {
+    fn at(self, position: Position) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> At<T> for Result<T, E> {
+    fn at(self, position: Position) -> Result<T> {
+        self.map_err(|error| error.into().at(position))
+    }
+}
+
+/// A hint that names the candidate nearest to `wanted`, if any is near.
+pub(crate) fn did_you_mean(wanted: &str, candidates: impl IntoIterator<Item = String>) -> Option<String> {
+    let likeness = |candidate: &str| {
+        strsim::normalized_damerau_levenshtein(&wanted.to_lowercase(), &candidate.to_lowercase())
+    };
+    let rated = candidates.into_iter().map(|candidate| (likeness(&candidate), candidate));
+    let nearest = rated.filter(|(likeness, _)| *likeness >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0));
+    nearest.map(|(_, candidate)| format!("did you mean {candidate}?"))
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<SyntaxError> for Error {
+    fn from(SyntaxError { kind, message, hint, position }: SyntaxError) -> Self {
+        let kind = match kind {
+            ErrorKind::Syntax => Kind::Syntax,
+            ErrorKind::InvalidValue => Kind::InvalidOption,
+            ErrorKind::Unsupported => Kind::Unsupported,
+        };
+        Self { kind, message, hint, position }
+    }
+}
+
+impl From<bergsql_catalog::Error> for Error {
+    fn from(error: bergsql_catalog::Error) -> Self {
+        use bergsql_catalog::Error::*;
+        let kind = match &error {
+            NoSuchNamespace(_) => Kind::NoSuchNamespace,
+            NoSuchTable(_) => Kind::NoSuchTable,
+            NamespaceExists(_) => Kind::NamespaceExists,
+            TableExists(_) => Kind::TableExists,
+            NamespaceNotEmpty(_) => Kind::NamespaceNotEmpty,
+            InvalidName(_) | InvalidChange(_) => Kind::InvalidOption,
+            Damaged { .. } => Kind::Damaged,
+            Storage(_) | Database(_) => Kind::Io,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<bergsql_datafile::Error> for Error {
+    fn from(error: bergsql_datafile::Error) -> Self {
+        use bergsql_datafile::Error::*;
+        let kind = match &error {
+            Storage(_) => Kind::Io,
+            Damaged { .. } => Kind::Damaged,
+            Unsupported(_) => Kind::Unsupported,
+            NullInRequired(_) => Kind::NullInRequired,
+            InvalidValue { .. } => Kind::InvalidData,
+            InvalidProperty { .. } => Kind::InvalidOption,
+            Encoding(_) => Kind::Internal,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<bergsql_table::Error> for Error {
+    fn from(error: bergsql_table::Error) -> Self {
+        use bergsql_table::Error::*;
+        let message = error.to_string();
+        let (kind, hint) = match error {
+            Catalog(error) => return error.into(),
+            DataFile(error) => return error.into(),
+            Storage(_) => (Kind::Io, None),
+            Damaged { .. } => (Kind::Damaged, None),
+            Invalid { hint, .. } => (Kind::InvalidOption, hint),
+            NoSuchColumn(_) => (Kind::NoSuchColumn, None),
+            Unsupported(_) => (Kind::Unsupported, None),
+            Conflict(_) => (Kind::Conflict, Some("nothing was changed; run the statement again".into())),
+            OutcomeUnknown(_) => (
+                Kind::OutcomeUnknown,
+                Some("no file was deleted; look at table_history() before you run it again".into()),
+            ),
+            CleanUp { .. } => {
+                (Kind::AfterCommit, Some("the table is whole, and those files only take up space".into()))
+            }
+            Internal(_) => (Kind::Internal, None),
+        };
+        Self::new(kind, message).with_hint(hint)
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        use DataFusionError::*;
+        let root = error.find_root();
+        let mut converted = match root {
+            External(cause) => {
+                return cause.downcast_ref().cloned().unwrap_or_else(|| Self::new(Kind::Internal, cause));
+            }
+            SchemaError(cause, _) => Self::from(&**cause),
+            ArrowError(cause, _) => Self::from(&**cause),
+            SQL(..) => Self::new(Kind::Syntax, root.message()),
+            NotImplemented(message) => Self::new(Kind::Unsupported, message),
+            Plan(message) => Self::new(Kind::InvalidQuery, message),
+            Execution(message) => Self::new(Kind::InvalidData, message),
+            ResourcesExhausted(message) => {
+                Self::new(Kind::OutOfMemory, message).with_hint("raise --memory-limit".to_owned())
+            }
+            IoError(cause) => Self::new(Kind::Io, cause),
+            // DataFusion would ask for a report to its own tracker.
+            Internal(message) => Self::new(Kind::Internal, message),
+            other => Self::new(Kind::Internal, other.strip_backtrace()),
+        };
+        if let Some(start) = error.diagnostic().and_then(|diagnostic| diagnostic.span).map(|span| span.start)
+        {
+            converted.position = (start.line > 0)
+                .then_some(Position { line: start.line as usize, column: start.column as usize });
+        }
+        converted
+    }
+}
+
+impl From<&SchemaError> for Error {
+    fn from(error: &SchemaError) -> Self {
+        let SchemaError::FieldNotFound { field, valid_fields } = error else {
+            return Self::new(Kind::InvalidQuery, error);
+        };
+        let hint = did_you_mean(&field.name, valid_fields.iter().map(|column| column.name.clone()));
+        Self::new(Kind::NoSuchColumn, format!("column \"{}\" does not exist", field.flat_name()))
+            .with_hint(hint)
+    }
+}
+
+impl From<&ArrowError> for Error {
+    fn from(error: &ArrowError) -> Self {
+        match error {
+            ArrowError::DivideByZero => Self::new(Kind::DivisionByZero, "division by zero"),
+            ArrowError::CastError(message)
+            | ArrowError::ParseError(message)
+            | ArrowError::InvalidArgumentError(message) => Self::new(Kind::InvalidData, message),
+            other => Self::new(Kind::InvalidData, other),
+        }
+    }
+}
+
+/// Our errors travel through DataFusion's operators, and come out as they went in.
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(error))
+    }
+}

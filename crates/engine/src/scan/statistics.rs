@@ -1,0 +1,51 @@
+//! What manifests tell the optimiser about a scan.
+
+use std::sync::Arc;
+
+use bergsql_datafile::read::Input;
+use bergsql_datafile::value::{self, Order};
+use bergsql_table::scan::LiveFile;
+use datafusion::common::stats::Precision;
+use datafusion::common::{ColumnStatistics, Statistics};
+use datafusion::scalar::ScalarValue;
+use iceberg::spec::NestedFieldRef;
+
+/// Bounds only sharpen estimates, which is not worth more look-ups than this.
+const MAX_BOUND_LOOKUPS: usize = 1_000_000;
+
+/// The row count is exact if the scan `reads_every_row` of its files, so `count(*)` reads no file.
+pub(super) fn estimate(
+    inputs: &[Arc<Input>],
+    files: &[LiveFile],
+    fields: &[NestedFieldRef],
+    table_columns: usize,
+    reads_every_row: bool,
+) -> Statistics {
+    let rows = inputs.iter().map(|input| input.rows as usize).sum();
+    let bytes: usize = inputs.iter().map(|input| input.size as usize).sum();
+    let affordable = files.len() * fields.len() * table_columns <= MAX_BOUND_LOOKUPS;
+    let column =
+        |field| Some(field).filter(|_| affordable).and_then(|field| bounds(files, field)).unwrap_or_default();
+    Statistics {
+        num_rows: if reads_every_row { Precision::Exact(rows) } else { Precision::Inexact(rows) },
+        total_byte_size: Precision::Inexact(bytes / table_columns.max(1) * fields.len()),
+        column_statistics: fields.iter().map(column).collect(),
+    }
+}
+
+/// Always inexact: a writer's bounds need not be values of the file, and DataFusion answers
+/// `min` and `max` from exact ones.
+fn bounds(files: &[LiveFile], field: &NestedFieldRef) -> Option<ColumnStatistics> {
+    let kind = field.field_type.as_primitive_type().filter(|kind| Order::of(kind) != Order::Bytes)?;
+    let order = Order::of(kind);
+    let with_values = files.iter().map(|file| file.facts(field.id, kind)).filter(|facts| !facts.only_nulls);
+    let (lower, upper): (Vec<_>, Vec<_>) =
+        with_values.map(|facts| facts.lower.zip(facts.upper)).collect::<Option<_>>()?;
+    let scalar = |bound: &Vec<u8>| {
+        let array = value::to_array(kind, std::iter::once(Some(&bound[..])));
+        ScalarValue::try_from_array(&array, 0).ok().filter(|scalar| !scalar.is_null()).map(Precision::Inexact)
+    };
+    let min = scalar(lower.iter().min_by(|a, b| order.compare(a, b))?)?;
+    let max = scalar(upper.iter().max_by(|a, b| order.compare(a, b))?)?;
+    Some(ColumnStatistics::new_unknown().with_min_value(min).with_max_value(max))
+}

@@ -1,0 +1,150 @@
+//! The expressions in maintenance statements: option values, timestamps and filters.
+
+use bergsql_syntax::Argument;
+use datafusion::arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{Expr, ExprSchemable, lit};
+use datafusion::scalar::ScalarValue;
+use datafusion::sql::planner::SqlToRel;
+use datafusion::sql::sqlparser::ast;
+
+use super::context::{Context, Tables, simplify};
+use super::identifiers;
+use crate::error::{At, Error, Kind, Result};
+use crate::plan::Planner;
+
+const MEGABYTE: f64 = (1 << 20) as f64;
+
+impl Planner {
+    /// Notes the parameters in `arguments`. One that is a whole argument is a `kind`.
+    pub(crate) fn expect_arguments<const N: usize>(
+        &mut self,
+        arguments: [&Option<Argument>; N],
+        kind: &DataType,
+    ) {
+        for argument in arguments.into_iter().flatten() {
+            self.expect_parameter(&argument.value, Some(kind));
+            self.count_parameters(&argument.value);
+        }
+    }
+
+    fn expression(&mut self, expr: &ast::Expr, schema: &DFSchema) -> Result<Expr> {
+        self.count_parameters(expr);
+        let provider = Context { state: &self.datafusion, tables: &Tables::new() };
+        let planned =
+            SqlToRel::new(&provider).sql_to_expr(expr.clone(), schema, &mut self.planner_context())?;
+        let values = self.parameter_values(self.parameters.as_deref().unwrap_or_default())?;
+        let bound = planned.transform(|expr| {
+            let Expr::Placeholder(placeholder) = &expr else { return Ok(Transformed::no(expr)) };
+            let value = placeholder.id[1..].parse::<usize>().ok().and_then(|number| values.get(number - 1));
+            Ok(value.map_or(Transformed::no(expr), |value| Transformed::yes(lit(value.clone()))))
+        })?;
+        Ok(simplify(&self.datafusion, bound.data, schema)?)
+    }
+
+    pub(crate) fn constant(&mut self, argument: &Argument) -> Result<ScalarValue> {
+        let schema = DFSchema::empty();
+        let evaluate = |this: &mut Self| {
+            let expr = this.expression(&argument.value, &schema)?;
+            let one_row = datafusion::arrow::array::RecordBatch::new_empty(schema.inner().clone());
+            match this.datafusion.create_physical_expr(expr, &schema)?.evaluate(&one_row)? {
+                datafusion::logical_expr::ColumnarValue::Scalar(value) => Ok(value),
+                _ => Err(Error::new(Kind::InvalidOption, format!("{} is not a constant", argument.value))),
+            }
+        };
+        evaluate(self).at(argument.position)
+    }
+
+    /// A condition on the rows of a table with `schema`.
+    pub(crate) fn predicate(&mut self, argument: &Argument, schema: SchemaRef) -> Result<Expr> {
+        let mut written = argument.value.clone();
+        identifiers::respell(&mut written, [("", schema.clone())].into_iter());
+        let schema = DFSchema::try_from(schema)?;
+        let predicate = self.expression(&written, &schema).at(argument.position)?;
+        if !matches!(predicate.get_type(&schema)?, DataType::Boolean | DataType::Null)
+            || predicate.is_volatile()
+        {
+            return Err(invalid("the filter", argument, "a condition on the table's columns"));
+        }
+        self.datafusion.create_physical_expr(predicate.clone(), &schema).at(argument.position)?;
+        Ok(predicate)
+    }
+
+    /// Evaluates an option, if it is given. `read` returns `None` for a value that is not `expected`.
+    fn option<T>(
+        &mut self,
+        name: &str,
+        argument: &Option<Argument>,
+        expected: &str,
+        read: impl FnOnce(ScalarValue) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let Some(argument) = argument else { return Ok(None) };
+        read(self.constant(argument)?).map(Some).ok_or_else(|| invalid(name, argument, expected))
+    }
+
+    pub(crate) fn count(&mut self, name: &str, argument: &Option<Argument>) -> Result<Option<u64>> {
+        self.option(name, argument, "a whole number, 1 or more", |value| whole(&value))
+    }
+
+    /// In bytes.
+    pub(crate) fn megabytes(
+        &mut self,
+        name: &str,
+        argument: &Option<Argument>,
+        may_be_zero: bool,
+    ) -> Result<Option<u64>> {
+        let expected =
+            if may_be_zero { "a number from 0 to 1,000,000" } else { "a number from 0.001 to 1,000,000" };
+        let range = if may_be_zero { 0.0 } else { 0.001 }..=1e6;
+        self.option(name, argument, expected, |value| {
+            number(&value).filter(|size| range.contains(size)).map(|size| (size * MEGABYTE) as u64)
+        })
+    }
+
+    pub(crate) fn bytes(&mut self, name: &str, argument: &Option<Argument>) -> Result<Option<u64>> {
+        self.option(name, argument, "a number of bytes, or a size such as '10GB'", |value| {
+            whole(&value).or_else(|| Some(value.try_as_str()??.parse::<bytesize::ByteSize>().ok()?.as_u64()))
+        })
+    }
+
+    /// In milliseconds since 1970, rounded up so that whatever was before it still is.
+    pub(crate) fn instant(&mut self, name: &str, argument: &Option<Argument>) -> Result<Option<i64>> {
+        self.option(
+            name,
+            argument,
+            "a timestamp such as '2024-03-01 12:00:00' or now() - INTERVAL '7 days'",
+            |value| {
+                let kind = value.data_type();
+                let is_instant =
+                    kind.is_string() || matches!(kind, DataType::Timestamp(..) | DataType::Date32);
+                match value
+                    .cast_to(&DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())))
+                    .ok()
+                    .filter(|_| is_instant)?
+                {
+                    ScalarValue::TimestampMicrosecond(micros, _) => {
+                        Some(micros?.saturating_add(999).div_euclid(1000))
+                    }
+                    _ => None,
+                }
+            },
+        )
+    }
+}
+
+fn invalid(name: &str, argument: &Argument, expected: &str) -> Error {
+    Error::new(Kind::InvalidOption, format!("{name} must be {expected}, not {}", argument.value))
+        .at(argument.position)
+}
+
+fn number(value: &ScalarValue) -> Option<f64> {
+    match value.cast_to(&DataType::Float64).ok()? {
+        ScalarValue::Float64(number) if value.data_type() != DataType::Boolean => number,
+        _ => None,
+    }
+}
+
+fn whole(value: &ScalarValue) -> Option<u64> {
+    number(value).filter(|number| *number >= 1.0 && number.fract() == 0.0).map(|number| number as u64)
+}

@@ -1,0 +1,132 @@
+//! Queries and expressions: from sqlparser's trees to DataFusion's logical plans.
+
+mod arguments;
+mod context;
+mod identifiers;
+mod literals;
+mod relations;
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::scalar::ScalarValue;
+use datafusion::sql::planner::{PlannerContext, SqlToRel};
+use datafusion::sql::sqlparser::ast::{self, Query, SetExpr, Visit};
+
+pub(crate) use literals::ExactLiterals;
+
+use crate::error::{Error, Kind, Result};
+use crate::plan::Planner;
+use context::Context;
+
+/// The most that the Postgres protocol can bind.
+const MAX_PARAMETERS: usize = u16::MAX as usize;
+
+/// The position, from 0, of the parameter that `expr` is.
+pub(crate) fn parameter_index(expr: &ast::Expr) -> Option<usize> {
+    let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) = expr else {
+        return None;
+    };
+    name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1).filter(|&index| index < MAX_PARAMETERS)
+}
+
+impl Planner {
+    /// Makes sure that every parameter in `node` has a place among the parameter types.
+    pub(crate) fn count_parameters(&mut self, node: &impl Visit) {
+        let _ = ast::visit_expressions(node, |expr| {
+            self.expect_parameter(expr, None);
+            ControlFlow::<()>::Continue(())
+        });
+    }
+
+    /// If `expr` is a parameter whose type is still open, it becomes a `kind`.
+    pub(crate) fn expect_parameter(&mut self, expr: &ast::Expr, kind: Option<&DataType>) {
+        if let Some(index) = parameter_index(expr) {
+            self.parameter_types.resize(self.parameter_types.len().max(index + 1), None);
+            self.parameter_types[index] = self.parameter_types[index].take().or(kind.cloned());
+        }
+    }
+
+    fn planner_context(&self) -> PlannerContext {
+        let field = |kind: &DataType| Arc::new(Field::new("", kind.clone(), true));
+        PlannerContext::new().with_prepare_param_data_types(
+            self.parameter_types.iter().map(|kind| kind.as_ref().map(field)).collect(),
+        )
+    }
+
+    /// The bound values, in the types that their places have.
+    fn parameter_values(&self, values: &[ScalarValue]) -> Result<Vec<ScalarValue>> {
+        if values.len() < self.parameter_types.len() {
+            return Err(Error::new(
+                Kind::InvalidQuery,
+                format!("there is no value for parameter ${}", values.len() + 1),
+            ));
+        }
+        let cast = |(value, kind): (&ScalarValue, &Option<DataType>)| {
+            kind.as_ref().map_or(Ok(value.clone()), |kind| value.cast_to(kind))
+        };
+        Ok(values.iter().zip(&self.parameter_types).map(cast).collect::<Result<_, _>>()?)
+    }
+
+    /// `target` has the columns that the query's rows are written to, if they are.
+    pub(crate) async fn query(&mut self, query: &Query, target: &[FieldRef]) -> Result<LogicalPlan> {
+        let mut query = query.clone();
+        self.count_parameters(&query);
+        let tables = self.resolve_relations(&mut query).await?;
+        identifiers::respell(&mut query, tables.iter().map(|(name, table)| (name.table(), table.schema())));
+        literals::keep_exact(&mut query, target);
+        let mut row_schema = None;
+        if let (SetExpr::Values(values), false) = (&*query.body, target.is_empty()) {
+            for row in &values.rows {
+                check_width(row.content.len(), target.len())?;
+                row.content
+                    .iter()
+                    .zip(target)
+                    .for_each(|(cell, column)| self.expect_parameter(cell, Some(column.data_type())));
+            }
+            let nullable = target.iter().map(|column| column.as_ref().clone().with_nullable(true));
+            row_schema = Some(Arc::new(DFSchema::try_from(Schema::new(nullable.collect::<Vec<_>>()))?));
+        }
+        let build = |this: &Self| {
+            let mut context = this.planner_context();
+            context.set_table_schema(row_schema.clone());
+            let provider = Context { state: &this.datafusion, tables: &tables };
+            SqlToRel::new(&provider)
+                .sql_statement_to_plan_with_context(ast::Statement::Query(query.clone().into()), &mut context)
+        };
+        if self.parameter_types.contains(&None) {
+            self.settle_parameter_types(
+                build(self).and_then(|plan| plan.get_parameter_types()).unwrap_or_default(),
+            );
+        }
+        let plan = build(self)?;
+        match &self.parameters {
+            Some(values) if !self.parameter_types.is_empty() => {
+                Ok(plan.with_param_values(self.parameter_values(values)?)?)
+            }
+            _ => Ok(plan),
+        }
+    }
+
+    /// As in Postgres, a parameter that nothing gives a type is text.
+    fn settle_parameter_types(&mut self, mut implied: HashMap<String, Option<DataType>>) {
+        for (index, kind) in self.parameter_types.iter_mut().enumerate() {
+            let implied = implied.remove(&format!("${}", index + 1)).flatten().filter(|kind| !kind.is_null());
+            kind.get_or_insert(implied.unwrap_or(DataType::Utf8));
+        }
+    }
+}
+
+pub(crate) fn check_width(values: usize, columns: usize) -> Result<()> {
+    if values == columns {
+        return Ok(());
+    }
+    Err(Error::new(
+        Kind::InvalidQuery,
+        format!("each row must have {columns} values, one for each column, but has {values}"),
+    ))
+}
