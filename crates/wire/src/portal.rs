@@ -1,0 +1,167 @@
+//! Statements while they run: bound to their parameters, and sending their rows a batch at a time.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::Int64Type;
+use bergsql_engine::{Execution, Output, ScalarValue, Session};
+use bergsql_syntax::{Show, Statement};
+use futures::StreamExt;
+use pgwire::messages::PgWireBackendMessage as Reply;
+use pgwire::messages::extendedquery::{Bind, PortalSuspended};
+use pgwire::messages::response::CommandComplete;
+
+use crate::client::Client;
+use crate::failure::{Failure, Result, report, sqlstate};
+use crate::prepared::{self, Parsed, Prepared};
+use crate::value::{Columns, Format, Rows, parameter};
+
+pub(crate) struct Portal {
+    prepared: Arc<Prepared>,
+    parameters: Vec<ScalarValue>,
+    /// As described to the client, in the formats that it asked for.
+    columns: Columns,
+    running: Option<Running>,
+}
+
+impl Portal {
+    pub(crate) fn bind(prepared: Arc<Prepared>, bind: &Bind) -> Result<Self> {
+        let (given, needed) = (bind.parameters.len(), prepared.parameters.len());
+        if given != needed {
+            let message = format!("the statement has {needed} parameters, but {given} were bound");
+            return Err(Failure::new(sqlstate::PROTOCOL_VIOLATION, message));
+        }
+        let formats = Format::from_codes(&bind.parameter_format_codes, needed)?;
+        let decode = |i: usize| {
+            parameter::decode(i + 1, &prepared.parameters[i], formats[i], bind.parameters[i].as_deref())
+        };
+        let parameters = (0..needed).map(decode).collect::<Result<_>>()?;
+        let columns = prepared.columns.with_formats(&bind.result_column_format_codes)?;
+        Ok(Self { prepared, parameters, columns, running: None })
+    }
+
+    pub(crate) fn parsed(&self) -> Option<Arc<Parsed>> {
+        self.prepared.parsed.clone()
+    }
+
+    pub(crate) fn description(&self) -> Reply {
+        self.columns.description()
+    }
+
+    /// Starts the statement, or resumes it where the last row limit suspended it.
+    pub(crate) async fn execute(
+        &mut self,
+        client: &mut Client,
+        session: &Session,
+        parsed: Arc<Parsed>,
+        limit: usize,
+    ) -> Result<()> {
+        let running = match &mut self.running {
+            Some(running) => running,
+            None => {
+                let mut running =
+                    Running::start(client, session, parsed, std::mem::take(&mut self.parameters)).await?;
+                // The client will decode by the description it has, and the table may have been altered
+                // since.
+                if !self.columns.can_carry(&running.columns) {
+                    let failure = Failure::new(
+                        sqlstate::FEATURE_NOT_SUPPORTED,
+                        "cached plan must not change result type",
+                    );
+                    return Err(failure.with_hint(Some("prepare the statement again")));
+                }
+                running.columns = self.columns.clone();
+                self.running.insert(running)
+            }
+        };
+        running.send_rows(client, limit).await
+    }
+}
+
+pub(crate) struct Running {
+    parsed: Arc<Parsed>,
+    execution: Execution,
+    columns: Columns,
+    /// What a row limit has left of the last batch.
+    unsent: Rows,
+    ended: bool,
+}
+
+impl Running {
+    pub(crate) async fn start(
+        client: &mut Client,
+        session: &Session,
+        parsed: Arc<Parsed>,
+        parameters: Vec<ScalarValue>,
+    ) -> Result<Self> {
+        let execution = client.wait(session.execute(&parsed.statement, parameters)).await?;
+        let execution = execution.map_err(|error| parsed.failure(error))?;
+        let columns = prepared::columns(&execution.output)?;
+        Ok(Self { parsed, execution, columns, unsent: Rows::default(), ended: false })
+    }
+
+    /// For the simple protocol, which says nothing where the extended one says NoData.
+    pub(crate) async fn send_description(&mut self, client: &mut Client) -> Result<()> {
+        match self.columns.description() {
+            Reply::NoData(_) => Ok(()),
+            description => client.send(description).await,
+        }
+    }
+
+    /// Sends at most `limit` rows, and then says whether the statement is complete or suspended.
+    pub(crate) async fn send_rows(&mut self, client: &mut Client, limit: usize) -> Result<()> {
+        let tag = match self.execution.output {
+            Output::Count(_) | Output::Done(_) if self.ended => {
+                return Err(Failure::new(sqlstate::WRONG_STATE, "the portal has already run"));
+            }
+            Output::Count(tag) => format!("{tag} {}", self.count(client).await?),
+            Output::Done(tag) => self.count(client).await.map(|_| tag.to_owned())?,
+            Output::Rows(_) => match (self.stream(client, limit).await?, &self.parsed.statement) {
+                (sent, _) if sent == limit => {
+                    return client.send(Reply::PortalSuspended(PortalSuspended::new())).await;
+                }
+                (_, Statement::Explain { .. }) => "EXPLAIN".to_owned(),
+                (_, Statement::Show(Show::Variable(_))) => "SHOW".to_owned(),
+                (sent, _) => format!("SELECT {sent}"),
+            },
+        };
+        client.send(Reply::CommandComplete(CommandComplete::new(tag))).await
+    }
+
+    async fn stream(&mut self, client: &mut Client, limit: usize) -> Result<usize> {
+        let mut sent = 0;
+        while sent < limit {
+            if let Some(row) = self.unsent.next() {
+                client.send(Reply::DataRow(row?)).await?;
+                sent += 1;
+            } else if let Some(batch) = self.next_batch(client).await? {
+                self.unsent = self.columns.rows(&batch)?;
+            } else {
+                break;
+            }
+        }
+        Ok(sent)
+    }
+
+    /// Runs a statement that has no rows to its end, and returns how many rows it says it wrote.
+    async fn count(&mut self, client: &mut Client) -> Result<i64> {
+        let mut count = 0;
+        while let Some(batch) = self.next_batch(client).await? {
+            let counts = batch.columns().first().and_then(|column| column.as_primitive_opt::<Int64Type>());
+            count += counts.and_then(arrow::compute::sum).unwrap_or(0);
+        }
+        Ok(count)
+    }
+
+    async fn next_batch(&mut self, client: &mut Client) -> Result<Option<RecordBatch>> {
+        if self.ended {
+            return Ok(None);
+        }
+        let batch = client.wait(self.execution.batches.next()).await?;
+        self.ended = batch.is_none();
+        for notice in self.execution.activity.take_notices() {
+            client.send(Reply::NoticeResponse(report("NOTICE", sqlstate::SUCCESS, &notice).into())).await?;
+        }
+        batch.transpose().map_err(|error| self.parsed.failure(error))
+    }
+}
