@@ -1,1 +1,89 @@
-fn main() {}
+//! The `bergsql` binary: flags, scripts and typed lines in; results on stdout and all else on stderr.
+//!
+//! It only chooses where SQL comes from and how results look. Every statement goes to an engine session.
+
+mod arguments;
+mod completion;
+mod config;
+mod failure;
+mod interrupt;
+mod output;
+mod progress;
+mod repl;
+mod runner;
+mod script;
+mod serve;
+mod state;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::thread;
+
+use bergsql_engine::Engine;
+use bergsql_syntax::STACK_SIZE;
+use tokio::runtime::{self, Runtime};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::arguments::{Arguments, Command, LogFormat};
+use crate::failure::{Failure, Result};
+use crate::runner::Runner;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::from_command_line();
+    start_logging(&arguments);
+    // Planning recurses deeply, and the size of the main thread's stack is not ours to choose.
+    let outcome = match thread::Builder::new().stack_size(STACK_SIZE).spawn(move || run(arguments)) {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Err(error) => Err(Failure::because("cannot start a thread", error)),
+    };
+    outcome.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+}
+
+fn run(arguments: Arguments) -> Result<()> {
+    let config = config::load(&arguments)?;
+    let mut builder = runtime::Builder::new_multi_thread();
+    if let Some(threads) = config.threads {
+        builder.worker_threads(threads);
+    }
+    let runtime = builder.thread_stack_size(STACK_SIZE).enable_all().build();
+    let runtime = runtime.map_err(|error| Failure::because("cannot start the runtime", error))?;
+    let engine = runtime.block_on(Engine::open(config))?;
+    let outcome = match &arguments.command {
+        Some(Command::Serve { listen, .. }) => runtime.block_on(serve::serve(listen, engine)),
+        None => run_sql(&runtime, engine, arguments),
+    };
+    // Commits and clean-ups have been waited for. What may still run only computes a cancelled result.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn run_sql(runtime: &Runtime, engine: Engine, arguments: Arguments) -> Result<()> {
+    let is_interactive = arguments.sources.is_empty() && io::stdin().is_terminal();
+    // All are read first: a missing file must not stop a job halfway.
+    let scripts = if is_interactive { Vec::new() } else { script::read_all(&arguments.sources)? };
+    let _context = runtime.enter();
+    let runner = Runner::new(engine, arguments.format, arguments.variables.into_iter().collect())?;
+    if is_interactive {
+        return repl::run(runtime, runner);
+    }
+    scripts.iter().try_for_each(|script| runtime.block_on(runner.run(script)))
+}
+
+fn start_logging(arguments: &Arguments) {
+    let default = if arguments.command.is_some() { Level::INFO } else { Level::WARN };
+    let level = arguments.log_level.unwrap_or(default);
+    // At their finer levels libraries log requests and queries, which may hold secrets.
+    let filter = Targets::new().with_target("bergsql", level).with_default(level.min(Level::WARN));
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false).with_target(false);
+    let lines = match arguments.log_format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines.with_filter(filter)))
+        .expect("logging is started once");
+}

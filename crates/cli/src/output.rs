@@ -1,0 +1,145 @@
+//! Printing a statement's outcome: rows on stdout, or else its tag on stderr.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray, StructArray};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema};
+use arrow::error::ArrowError;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::util::pretty::pretty_format_batches_with_options;
+use bergsql_engine::Output;
+use bergsql_wire::json;
+use clap::ValueEnum;
+
+use crate::failure::{Failure, Result, tell};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    /// Aligned columns
+    Table,
+    /// A header, then a line for each row
+    Csv,
+    /// An object for each row, one to a line
+    Json,
+}
+
+pub struct Printer {
+    output: Output,
+    format: Format,
+    /// The rows of a table, as text. Its column widths are not known before the last of them.
+    held: Vec<RecordBatch>,
+    /// The CSV header waits for the first rows, so that a statement which fails prints nothing.
+    has_begun: bool,
+    count: i64,
+}
+
+impl Printer {
+    pub fn new(output: Output, format: Format) -> Self {
+        Self { output, format, held: Vec::new(), has_begun: false, count: 0 }
+    }
+
+    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        if !matches!(self.output, Output::Rows(_)) {
+            let counts = batch.columns().first().and_then(|column| column.as_primitive_opt::<Int64Type>());
+            self.count += counts.and_then(arrow::compute::sum).unwrap_or(0);
+            return Ok(());
+        }
+        let is_first = !std::mem::replace(&mut self.has_begun, true);
+        match self.format {
+            Format::Table => self.held.push(as_text(batch)?),
+            Format::Csv => print(&csv(&as_text(batch)?, is_first))?,
+            Format::Json => {
+                let objects = json::to_strings(&StructArray::from(batch.clone()))?;
+                print(&objects.iter().flatten().flat_map(|object| [object, "\n"]).collect::<String>())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        match &self.output {
+            Output::Done(tag) => tell(tag),
+            Output::Count(tag) => tell(format_args!("{tag} {}", self.count)),
+            Output::Rows(schema) => {
+                // A result without rows still has its header.
+                self.add(&RecordBatch::new_empty(schema.clone()))?;
+                if self.format == Format::Table {
+                    let table = pretty_format_batches_with_options(
+                        &self.held,
+                        &FormatOptions::new().with_null("NULL"),
+                    )?;
+                    print(&format!("{table}\n"))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn print(text: &str) -> Result<()> {
+    io::stdout().write_all(text.as_bytes()).map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Failure::OutputClosed,
+        _ => Failure::because("cannot write the result", error),
+    })
+}
+
+impl From<ArrowError> for Failure {
+    fn from(error: ArrowError) -> Self {
+        Self::because("cannot print the result", error)
+    }
+}
+
+fn as_text(batch: &RecordBatch) -> Result<RecordBatch> {
+    let fields: Vec<Field> =
+        batch.schema().fields().iter().map(|field| Field::new(field.name(), DataType::Utf8, true)).collect();
+    let columns = batch
+        .columns()
+        .iter()
+        .map(|column| Ok(Arc::new(cells(column)?) as ArrayRef))
+        .collect::<Result<_>>()?;
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
+}
+
+fn cells(column: &ArrayRef) -> Result<StringArray> {
+    if column.data_type().is_nested() {
+        return Ok(json::to_strings(column)?);
+    }
+    if *column.data_type() == json::UUID {
+        return Ok(json::to_strings(column)?.iter().map(|uuid| Some(uuid?.trim_matches('"'))).collect());
+    }
+    let formatter = ArrayFormatter::try_new(column, &FormatOptions::new())?;
+    let nulls = column.logical_nulls();
+    let is_valid = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+    let cell = |row| is_valid(row).then(|| formatter.value(row).try_to_string()).transpose();
+    Ok((0..column.len()).map(cell).collect::<std::result::Result<_, _>>()?)
+}
+
+/// Arrow's CSV writer prints a null and an empty string alike. Here, as in Postgres, the string is quoted.
+fn csv(batch: &RecordBatch, with_header: bool) -> String {
+    let mut text = String::new();
+    if with_header {
+        csv_line(&mut text, batch.schema().fields().iter().map(|field| Some(field.name().as_str())));
+    }
+    let columns: Vec<&StringArray> = batch.columns().iter().map(|column| column.as_string()).collect();
+    for row in 0..batch.num_rows() {
+        csv_line(&mut text, columns.iter().map(|column| column.is_valid(row).then(|| column.value(row))));
+    }
+    text
+}
+
+fn csv_line<'a>(text: &mut String, cells: impl Iterator<Item = Option<&'a str>>) {
+    for (index, cell) in cells.enumerate() {
+        if index > 0 {
+            text.push(',');
+        }
+        match cell {
+            Some(cell) if cell.is_empty() || cell.contains([',', '"', '\n', '\r']) => {
+                text.extend(["\"", &cell.replace('"', "\"\""), "\""]);
+            }
+            cell => text.push_str(cell.unwrap_or_default()),
+        }
+    }
+    text.push('\n');
+}
