@@ -49,7 +49,10 @@ impl Engine {
         let default = match (&config.default_catalog, &catalogs[..]) {
             (None, [_]) => 0,
             (None, _) => {
-                return Err(Error::new(Kind::Config, "default-catalog must say which catalog is the default"));
+                return Err(Error::new(
+                    Kind::Config,
+                    "default-catalog must say which catalog is the default",
+                ));
             }
             (Some(name), _) => {
                 catalogs.iter().position(|catalog| catalog.name() == name).ok_or_else(|| {

@@ -45,7 +45,11 @@ fn bounds(files: &[LiveFile], field: &NestedFieldRef) -> Option<ColumnStatistics
         let array = value::to_array(kind, std::iter::once(Some(&bound[..])));
         ScalarValue::try_from_array(&array, 0).ok().filter(|scalar| !scalar.is_null()).map(Precision::Inexact)
     };
-    let min = scalar(lower.iter().min_by(|a, b| order.compare(a, b))?)?;
-    let max = scalar(upper.iter().max_by(|a, b| order.compare(a, b))?)?;
-    Some(ColumnStatistics::new_unknown().with_min_value(min).with_max_value(max))
+    let min = lower.iter().min_by(|a, b| order.compare(a, b))?;
+    let max = upper.iter().max_by(|a, b| order.compare(a, b))?;
+    // DataFusion overflows when it counts the values in a range as wide as BIGINT.
+    if value::integer(min) == Some(i64::MIN) && value::integer(max) == Some(i64::MAX) {
+        return None;
+    }
+    Some(ColumnStatistics::new_unknown().with_min_value(scalar(min)?).with_max_value(scalar(max)?))
 }

@@ -113,6 +113,7 @@ pub(super) fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>
     expr.transform_up(|mut expr| {
         let changed = match &mut expr {
             Expr::Cast(cast) => through_text(cast),
+            Expr::ScalarFunction(call) if call.name() == "get_field" => as_map_key(&mut call.args, schema),
             Expr::BinaryExpr(binary) if binary.op.negate().is_some() => {
                 in_microseconds([&mut binary.left, &mut binary.right], schema)
             }
@@ -136,6 +137,15 @@ fn through_text(cast: &mut Cast) -> bool {
         }
         _ => false,
     }
+}
+
+/// `m[7]` has a BIGINT for its key, which DataFusion will not look up in a map with INT keys.
+fn as_map_key(arguments: &mut [Expr], schema: &DFSchema) -> bool {
+    let [map, Expr::Literal(key, _)] = arguments else { return false };
+    let Ok(DataType::Map(entry, _)) = map.get_type(schema) else { return false };
+    let DataType::Struct(pair) = entry.data_type() else { return false };
+    let same_value = |cast: &ScalarValue| cast.cast_to(&key.data_type()).is_ok_and(|back| back == *key);
+    key.cast_to(pair[0].data_type()).ok().filter(same_value).map(|cast| *key = cast).is_some()
 }
 
 /// Compares in microseconds when every operand is merely cast to nanoseconds.

@@ -5,6 +5,7 @@ mod context;
 mod identifiers;
 mod literals;
 mod relations;
+mod twins;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -78,6 +79,7 @@ impl Planner {
         self.count_parameters(&query);
         let tables = self.resolve_relations(&mut query).await?;
         identifiers::respell(&mut query, tables.iter().map(|(name, table)| (name.table(), table.schema())));
+        twins::name_apart(&mut query);
         literals::keep_exact(&mut query, target);
         let mut row_schema = None;
         if let (SetExpr::Values(values), false) = (&*query.body, target.is_empty()) {

@@ -1,0 +1,149 @@
+//! A catalog, a storage and a clock that do what a test tells them.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::{fmt, io};
+
+use async_trait::async_trait;
+use bergsql_catalog::{Catalog, Change, Error, Namespace, Outcome, Result, TableName, TableState};
+use bergsql_storage::{LocalStorage, Location, Storage, Upload};
+use bergsql_table::{Clock, SystemClock};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+
+/// What happens to one commit.
+pub enum Mishap {
+    /// This runs just before it.
+    Rival(BoxFuture<'static, ()>),
+    /// It lands or not, and the answer is lost.
+    LostReply { lands: bool },
+}
+
+pub struct UnluckyCatalog {
+    pub real: Arc<dyn Catalog>,
+    pub mishaps: Mutex<VecDeque<Mishap>>,
+}
+
+impl fmt::Debug for UnluckyCatalog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.real.fmt(f)
+    }
+}
+
+#[async_trait]
+impl Catalog for UnluckyCatalog {
+    async fn commit(&self, base: &TableState, change: Change, files: &dyn Storage) -> Result<Outcome> {
+        let mishap = self.mishaps.lock().unwrap().pop_front();
+        match mishap {
+            None => {}
+            Some(Mishap::Rival(rival)) => rival.await,
+            Some(Mishap::LostReply { lands }) => {
+                if lands {
+                    self.real.commit(base, change, files).await?;
+                }
+                return Ok(Outcome::Unknown(Error::Storage(injected(&base.location()))));
+            }
+        }
+        self.real.commit(base, change, files).await
+    }
+
+    fn name(&self) -> &str {
+        self.real.name()
+    }
+
+    async fn namespaces(&self) -> Result<Vec<Namespace>> {
+        self.real.namespaces().await
+    }
+
+    async fn create_namespace(&self, namespace: &Namespace) -> Result<()> {
+        self.real.create_namespace(namespace).await
+    }
+
+    async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
+        self.real.drop_namespace(namespace).await
+    }
+
+    async fn tables(&self, namespace: &Namespace) -> Result<Vec<String>> {
+        self.real.tables(namespace).await
+    }
+
+    async fn load_table(&self, name: &TableName) -> Result<TableState> {
+        self.real.load_table(name).await
+    }
+
+    async fn default_location(&self, name: &TableName) -> Result<Location> {
+        self.real.default_location(name).await
+    }
+
+    async fn rename_table(&self, from: &TableName, to: &TableName) -> Result<()> {
+        self.real.rename_table(from, to).await
+    }
+
+    async fn drop_table(&self, name: &TableName) -> Result<()> {
+        self.real.drop_table(name).await
+    }
+}
+
+fn injected(location: &Location) -> bergsql_storage::Error {
+    bergsql_storage::Error::new("reach", location, io::Error::other("injected fault"))
+}
+
+/// Local storage that stops for good after a number of calls, as the process would if it were killed.
+#[derive(Debug)]
+pub struct MortalStorage {
+    pub calls_left: AtomicI64,
+}
+
+impl MortalStorage {
+    fn alive(&self, location: &Location) -> bergsql_storage::Result<LocalStorage> {
+        if self.calls_left.fetch_sub(1, Ordering::SeqCst) > 0 {
+            Ok(LocalStorage)
+        } else {
+            Err(injected(location))
+        }
+    }
+}
+
+#[async_trait]
+impl Storage for MortalStorage {
+    async fn read(&self, location: &Location) -> bergsql_storage::Result<Bytes> {
+        self.alive(location)?.read(location).await
+    }
+
+    async fn read_ranges(
+        &self,
+        location: &Location,
+        ranges: Vec<Range<u64>>,
+    ) -> bergsql_storage::Result<Vec<Bytes>> {
+        self.alive(location)?.read_ranges(location, ranges).await
+    }
+
+    async fn size(&self, location: &Location) -> bergsql_storage::Result<Option<u64>> {
+        self.alive(location)?.size(location).await
+    }
+
+    async fn resolve(&self, location: &Location) -> bergsql_storage::Result<Location> {
+        self.alive(location)?.resolve(location).await
+    }
+
+    async fn create(&self, location: &Location) -> bergsql_storage::Result<Box<dyn Upload>> {
+        self.alive(location)?.create(location).await
+    }
+
+    async fn delete(&self, location: &Location) -> bergsql_storage::Result<bool> {
+        self.alive(location)?.delete(location).await
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct FastClock {
+    pub ahead_ms: AtomicI64,
+}
+
+impl Clock for FastClock {
+    fn now(&self) -> i64 {
+        SystemClock.now() + self.ahead_ms.load(Ordering::SeqCst)
+    }
+}
