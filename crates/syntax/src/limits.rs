@@ -17,8 +17,9 @@ pub const MAX_NESTING: usize = 64;
 /// How many operators, joins and set operations may be chained. The items of a list count apart.
 pub const MAX_CHAIN: usize = 1000;
 
-/// The stack, in bytes, that a thread needs to parse and plan any statement within these limits.
-pub const STACK_SIZE: usize = 16 << 20;
+/// The stack, in bytes, that a thread needs to parse and plan any statement within these limits. Only the
+/// part that is used takes memory.
+pub const STACK_SIZE: usize = 64 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Bracket {

@@ -3,18 +3,19 @@
 use std::any::TypeId;
 use std::ops::Range;
 
-use sqlparser::dialect::{Dialect, GenericDialect};
+use sqlparser::dialect::{Dialect, GenericDialect, PostgreSqlDialect};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, TokenizerError};
 
 use crate::Position;
 
-/// The tokens of `GenericDialect`, except that `/*! ... */` is a comment here and not MySQL's hidden code.
+/// The tokens of `GenericDialect` with the comments of Postgres: `/*! ... */` is not MySQL's hidden code, and a
+/// carriage return ends a `--` comment.
 #[derive(Debug)]
 struct Lexicon;
 
 impl Dialect for Lexicon {
     fn dialect(&self) -> TypeId {
-        GenericDialect.dialect()
+        TypeId::of::<PostgreSqlDialect>()
     }
 
     fn is_identifier_start(&self, character: char) -> bool {

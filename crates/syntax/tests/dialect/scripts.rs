@@ -13,6 +13,7 @@ fn scripts_split_only_at_semicolons_that_end_statements() {
         ("a $$;$$ $x$ $$; $x$; b E'\\';'; c '\\'; d", &["a $$;$$ $x$ $$; $x$", "b E'\\';'", "c '\\'", "d"]),
         ("a /*! ; DROP TABLE t; */ b", &["a /*! ; DROP TABLE t; */ b"]),
         ("\u{feff}é 'ü';\r\n日本;\r\n", &["é 'ü'", "日本"]),
+        ("-- old Mac\ra;\rb", &["a", "b"]),
         ("a; b 'open; c;", &["a", "b 'open; c;"]),
         ("a;\n/* open; b", &["a", "/* open; b"]),
     ];
