@@ -106,9 +106,6 @@ fn cells(column: &ArrayRef) -> Result<StringArray> {
     if column.data_type().is_nested() {
         return Ok(json::to_strings(column)?);
     }
-    if *column.data_type() == json::UUID {
-        return Ok(json::to_strings(column)?.iter().map(|uuid| Some(uuid?.trim_matches('"'))).collect());
-    }
     let formatter = ArrayFormatter::try_new(column, &FormatOptions::new())?;
     let nulls = column.logical_nulls();
     let is_valid = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));

@@ -42,11 +42,13 @@ impl ProgressDisplay {
                 .with_finish(ProgressFinish::AndClear)
         };
         let bar = self.bar.get_or_insert_with(new_bar);
-        let template = match progress.as_ref().map(|progress| &progress.unit) {
-            Some(Unit::Bytes) => "{msg} [{wide_bar}] {bytes} of {total_bytes}, {elapsed}",
-            Some(Unit::Files) => "{msg} [{wide_bar}] {human_pos} of {human_len} files, {elapsed}",
-            Some(Unit::Rows) => "{spinner} {msg}: {human_pos} rows, {elapsed}",
+        let template = match progress.map(|progress| (progress.unit, progress.total)) {
             None => "{spinner} {elapsed}",
+            Some((Unit::Bytes, 0)) => "{spinner} {msg}: {bytes}, {elapsed}",
+            Some((Unit::Files, 0)) => "{spinner} {msg}: {human_pos} files, {elapsed}",
+            Some((Unit::Rows, _)) => "{spinner} {msg}: {human_pos} rows, {elapsed}",
+            Some((Unit::Bytes, _)) => "{msg} [{wide_bar}] {bytes} of {total_bytes}, {elapsed}",
+            Some((Unit::Files, _)) => "{msg} [{wide_bar}] {human_pos} of {human_len} files, {elapsed}",
         };
         bar.set_style(
             ProgressStyle::with_template(template).expect("a valid template").progress_chars("=> "),

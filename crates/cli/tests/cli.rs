@@ -98,7 +98,7 @@ fn a_script_stops_at_its_first_error_and_shows_where() {
     folder.write("job.sql", script);
     let outcome = folder.run(&["-f", "job.sql"]);
     let expected = [
-        "CREATE NAMESPACE",
+        "CREATE SCHEMA",
         "CREATE TABLE",
         "INSERT 0 2",
         "ERROR: OPTIMIZE has no option MIN_INPUT_FILE",

@@ -1,7 +1,7 @@
 //! Arrow values as JSON: how nested values reach a Postgres client, and how the command line prints them.
 //!
-//! This is Arrow's own encoding but for three things. NaN and the infinities are strings and not null, a map
-//! may have keys of any type, and a UUID has its usual form.
+//! This is Arrow's own encoding but for two things: NaN and the infinities are strings and not null, and a
+//! map may have keys of any type.
 
 use std::sync::Arc;
 
@@ -9,10 +9,8 @@ use arrow::array::{Array, AsArray, MapArray, StringArray, StringBuilder};
 use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
-use uuid::Uuid;
 
 use crate::value::text::non_finite;
-pub use crate::value::types::UUID;
 
 /// The JSON text of each value. A null stays a null.
 pub fn to_strings(array: &dyn Array) -> Result<StringArray, ArrowError> {
@@ -48,10 +46,6 @@ impl EncoderFactory for Amendments {
             DataType::Float32 => floats(array.as_primitive::<Float32Type>().values()),
             DataType::Float64 => floats(array.as_primitive::<Float64Type>().values()),
             DataType::Map(..) => maps(field, array.as_map(), options)?,
-            data_type if *data_type == UUID => with(move |row, out| {
-                let uuid = Uuid::from_slice(array.as_fixed_size_binary().value(row)).unwrap_or_default();
-                out.extend(format!("\"{uuid}\"").bytes());
-            }),
             _ => return Ok(None),
         };
         Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))

@@ -102,7 +102,7 @@ impl Gate {
             };
             if let Err(error) = outcome {
                 let refusal = refusal(&socket, error);
-                tracing::warn!(client = %socket.socket_addr(), reason = ?refusal.message, "login refused");
+                tracing::warn!(client = %socket.socket_addr(), reason = refusal.message, "login refused");
                 socket.send(PgWireBackendMessage::ErrorResponse(refusal.into())).await.ok()?;
                 return None;
             }

@@ -16,7 +16,6 @@ use arrow::datatypes::{
 use arrow::error::ArrowError;
 use bytes::{BufMut, BytesMut};
 use pgwire::api::Type;
-use uuid::Uuid;
 
 use super::{EPOCH_DAYS, EPOCH_MICROS, Format, numeric, text, types};
 use crate::json;
@@ -93,7 +92,7 @@ fn scalar(array: &ArrayRef, postgres_type: &Type, format: Format) -> Result<Writ
         }
         Type::TIMESTAMP | Type::TIMESTAMPTZ => timestamp(array, format),
         Type::INTERVAL => interval(array, format),
-        Type::UUID | Type::BYTEA => bytes(array, postgres_type, format),
+        Type::BYTEA => bytes(array, format),
         Type::NUMERIC if format == Format::Binary => strings(array, numeric::encode),
         Type::JSON => strings(&json::to_strings(array)?, |json, out| put(out, json)),
         _ => strings(array, |string, out| put(out, string)),
@@ -123,13 +122,10 @@ fn strings(array: &dyn Array, write: fn(&str, &mut BytesMut) -> fmt::Result) -> 
     Ok(Box::new(move |row, out| write(values.value(row), out)))
 }
 
-fn bytes(array: &dyn Array, postgres_type: &Type, format: Format) -> Result<Writer> {
-    let write: fn(&[u8], &mut BytesMut) -> fmt::Result = match (format, postgres_type) {
-        (Format::Binary, _) => |value, out| put(out, value),
-        (Format::Text, &Type::UUID) => {
-            |value, out| text::plain(Uuid::from_slice(value).or(Err(fmt::Error))?, out)
-        }
-        (Format::Text, _) => text::bytea,
+fn bytes(array: &dyn Array, format: Format) -> Result<Writer> {
+    let write: fn(&[u8], &mut BytesMut) -> fmt::Result = match format {
+        Format::Text => text::bytea,
+        Format::Binary => |value, out| put(out, value),
     };
     let values = cast(array, &DataType::LargeBinary)?.as_binary::<i64>().clone();
     Ok(Box::new(move |row, out| write(values.value(row), out)))

@@ -47,9 +47,9 @@ fn value(postgres_type: &Type, format: Format, bytes: Option<&[u8]>) -> Option<S
 
 fn from_text(postgres_type: &Type, text: &str) -> Option<ScalarValue> {
     match (postgres_type, types::to_arrow(postgres_type)) {
+        (&Type::UUID, _) => Some(Uuid::try_parse(text.trim()).ok()?.to_string().into()),
         (_, DataType::Utf8) => Some(text.into()),
         (&Type::NUMERIC, _) => decimal(text.trim()),
-        (&Type::UUID, _) => Some(uuid(Uuid::try_parse(text.trim()).ok()?.into_bytes())),
         (&Type::BYTEA, _) => Some(ScalarValue::Binary(Some(bytea(text)?))),
         (&Type::INTERVAL, _) => {
             let interval = parse_interval_month_day_nano(&spell_out_clock(text.trim())).ok()?;
@@ -89,7 +89,7 @@ fn from_binary(postgres_type: &Type, bytes: &[u8]) -> Option<ScalarValue> {
         Type::FLOAT8 => f64::from_be_bytes(bytes.try_into().ok()?).into(),
         Type::NUMERIC => decimal(&numeric::decode(bytes)?)?,
         Type::BYTEA => ScalarValue::Binary(Some(bytes.to_vec())),
-        Type::UUID => uuid(bytes.try_into().ok()?),
+        Type::UUID => Uuid::from_slice(bytes).ok()?.to_string().into(),
         Type::DATE => ScalarValue::Date32(Some(days()?)),
         Type::TIME => ScalarValue::Time64Microsecond(Some(int8()?)),
         Type::TIMESTAMP => ScalarValue::TimestampMicrosecond(Some(micros()?), None),
@@ -105,10 +105,6 @@ fn from_binary(postgres_type: &Type, bytes: &[u8]) -> Option<ScalarValue> {
         }
         _ => return None,
     })
-}
-
-fn uuid(bytes: [u8; 16]) -> ScalarValue {
-    ScalarValue::FixedSizeBinary(16, Some(bytes.to_vec()))
 }
 
 /// With the scale and the precision that the digits need, so that none is lost.

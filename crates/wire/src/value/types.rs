@@ -3,9 +3,6 @@
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use pgwire::api::Type;
 
-/// Iceberg's `uuid` in Arrow. A `fixed(16)` looks the same there, so it too is shown as a UUID.
-pub const UUID: DataType = DataType::FixedSizeBinary(16);
-
 /// The zone as Iceberg spells it in Arrow types.
 pub(super) const UTC: &str = "+00:00";
 
@@ -41,7 +38,6 @@ pub(crate) fn to_postgres(data_type: &DataType) -> Type {
         Float64 => Type::FLOAT8,
         Decimal32(..) | Decimal64(..) | Decimal128(..) | Decimal256(..) => Type::NUMERIC,
         Null | Utf8 | LargeUtf8 | Utf8View => Type::TEXT,
-        _ if *data_type == UUID => Type::UUID,
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Type::BYTEA,
         Date32 | Date64 => Type::DATE,
         Time32(_) | Time64(_) => Type::TIME,
@@ -59,7 +55,7 @@ pub(crate) fn to_postgres(data_type: &DataType) -> Type {
     }
 }
 
-/// The Arrow type of a parameter. One of a type that we do not know is its text.
+/// The Arrow type of a parameter. A UUID is text to the engine, and so is any type that we do not know.
 pub(crate) fn to_arrow(postgres_type: &Type) -> DataType {
     match *postgres_type {
         Type::BOOL => DataType::Boolean,
@@ -71,7 +67,6 @@ pub(crate) fn to_arrow(postgres_type: &Type) -> DataType {
         // Only for describing: each value brings its own scale.
         Type::NUMERIC => DataType::Decimal128(38, 10),
         Type::BYTEA => DataType::Binary,
-        Type::UUID => UUID,
         Type::DATE => DataType::Date32,
         Type::TIME => DataType::Time64(TimeUnit::Microsecond),
         Type::TIMESTAMP => DataType::Timestamp(TimeUnit::Microsecond, None),
@@ -92,7 +87,7 @@ pub(super) fn size(postgres_type: &Type) -> i16 {
         Type::INT2 => 2,
         Type::INT4 | Type::FLOAT4 | Type::DATE => 4,
         Type::INT8 | Type::FLOAT8 | Type::TIME | Type::TIMESTAMP | Type::TIMESTAMPTZ => 8,
-        Type::UUID | Type::INTERVAL => 16,
+        Type::INTERVAL => 16,
         _ => -1,
     }
 }
