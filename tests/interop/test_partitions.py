@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from urllib.parse import unquote_plus
 
 import pyarrow as pa
 import pytest
@@ -146,8 +147,9 @@ def test_special_characters_in_partition_paths_are_escaped_once(lake):
     words = ["a b", "100%", "%2F", "a/b", "a#b", "a?b=c", "a:b", "a+b", "~*", "..", "青"]
     source = pa.table({"id": range(len(words)), "word": words})
     create_twins(lake, source, ["word"])
-    folders = [{p.parent.name for p in live_paths(lake.table(n))} for n in ("db.t", "db.twin")]
-    assert folders[0] == folders[1]
+    folders = {path.parent.name.removeprefix("word=") for path in live_paths(lake.table())}
+    assert {unquote_plus(folder) for folder in folders} == set(words)
+    assert not set("".join(folders)) & set(" #?:=")
     lake.assert_rows(source)
 
     lake.sql("INSERT INTO db.twin SELECT * FROM db.t", "OPTIMIZE TABLE db.twin (MIN_INPUT_FILES 2)")

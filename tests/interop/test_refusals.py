@@ -1,5 +1,6 @@
 """What we do not support is refused by name, and the table stays as it was."""
 
+import pyarrow.parquet as pq
 import pytest
 
 from samples import EVENT_COLUMNS, events, insert_events
@@ -33,6 +34,14 @@ def test_delete_files_stop_reads_and_compaction_but_not_expiry(lake):
     assert lake.expire()["deleted_position_delete_files_count"] == 1
     assert lake.files_on_disk() == lake.reachable_files()
     lake.assert_rows(events(range(2, 12)), engines=["spark", "pyiceberg"])
+
+
+def test_files_without_field_ids_are_refused_and_not_read_as_nulls(lake, tmp_path):
+    table = lake.load(events([0]))
+    pq.write_table(events([1]), tmp_path / "imported.parquet")
+    table.add_files([f"file://{tmp_path}/imported.parquet"])
+    for statement in ["SELECT * FROM db.t", "OPTIMIZE TABLE db.t (MIN_INPUT_FILES = 2)"]:
+        lake.assert_refused(statement, "name mapping")
 
 
 def test_v3_tables_are_refused(lake):

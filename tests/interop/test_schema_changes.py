@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from methods import METHODS, optimize_by
 from metrics import assert_true_metrics
 from samples import events
 from testbed.warehouse import live_paths
@@ -36,12 +37,11 @@ NEW_ROW = {
     "price": Decimal("123456789012.50"),
     "doomed": "again",
 }
-REWRITES = {"page-merge": {}, "row-group-copy": {"write.parquet.row-group-size-bytes": "64"}}
 
 
-@pytest.mark.parametrize("rewrite", REWRITES)
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("alterer", ["bergsql", "spark"])
-def test_added_dropped_renamed_and_widened_columns_agree_everywhere(lake, alterer, rewrite):
+def test_added_dropped_renamed_and_widened_columns_agree_everywhere(lake, alterer, method):
     lake.load(BEFORE, files=3)
     run = lake.sql if alterer == "bergsql" else lake.spark_sql
     run(*(f"ALTER TABLE db.t {change}" for change in CHANGES))
@@ -62,9 +62,7 @@ def test_added_dropped_renamed_and_widened_columns_agree_everywhere(lake, altere
     lake.assert_rows(after)
     lake.assert_filters(after, filters, engines=["bergsql", "spark"])
 
-    with table.transaction() as transaction:
-        transaction.set_properties(REWRITES[rewrite])
-    lake.sql("OPTIMIZE TABLE db.t (MIN_INPUT_FILES = 2)")
+    optimize_by(lake, method)
     [path] = live_paths(table)
     assert pq.read_schema(path).names == after.column_names
     assert_true_metrics(table)

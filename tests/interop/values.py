@@ -35,7 +35,9 @@ def _typed(value: Any, kind: pa.DataType) -> Any:
         assert list(value) == kind.names
         return {field.name: _typed(value[field.name], field.type) for field in kind}
     if types.is_map(kind):
-        return {key: _typed(item, kind.item_type) for key, item in value.items()}
+        # JSON's keys are always text.
+        as_key = int if types.is_integer(kind.key_type) else str
+        return {as_key(key): _typed(item, kind.item_type) for key, item in value.items()}
     if types.is_list(kind) or types.is_large_list(kind):
         return [_typed(item, kind.value_type) for item in value]
     if types.is_timestamp(kind):
