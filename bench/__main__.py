@@ -49,8 +49,8 @@ def compare(
     measured: report.Measured = []
     for source in sources:
         names = peers if peers is not None else PEERS if source.case.peers_by_default else []
-        # We start cold every time. Spark's one JVM stays warm from case to case.
-        warm = {OURS} | {SPARK for _, results in measured if SPARK in results}
+        # Spark's one JVM stays warm from case to case.
+        warm = {SPARK for _, results in measured if SPARK in results}
         with ExitStack() as workers:
             field = {OURS: contenders.bergsql(binary)}
             field |= {name: contenders.peer(name, workers) for name in names}
