@@ -14,6 +14,7 @@ use bergsql_catalog::TableState;
 use bergsql_storage::{Location, Storage, Upload};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use tokio::runtime::Handle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::{Activity, Environment, Error, Result, Unit};
@@ -28,6 +29,8 @@ pub struct Staging {
     created: Mutex<Vec<Location>>,
     may_be_published: Arc<AtomicBool>,
     pub(crate) started_at: i64,
+    /// The last owner may be a thread that only computes.
+    runtime: Handle,
     /// Makes a shutdown wait for writers that are still winding down, and so for the clean-up.
     _busy: TaskTrackerToken,
 }
@@ -49,6 +52,7 @@ impl Staging {
             created: Mutex::default(),
             may_be_published,
             started_at,
+            runtime: Handle::current(),
             _busy,
         })
     }
@@ -68,13 +72,12 @@ impl Drop for Staging {
         if files.is_empty() || self.may_be_published.load(Ordering::SeqCst) {
             return;
         }
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         let clean_up = async move {
             for error in delete_all(&*storage, files, |_| {}).await.into_iter().filter_map(Result::err) {
                 tracing::warn!("a file that was never committed is left behind: {error}");
             }
         };
-        self.environment.background.spawn_on(clean_up, &runtime);
+        self.environment.background.spawn_on(clean_up, &self.runtime);
     }
 }
 
@@ -244,4 +247,28 @@ async fn delete_all(
     let advance = &advance;
     let delete = |file: Location| async move { storage.delete(&file).await.inspect(|_| advance(1)) };
     stream::iter(files).map(delete).buffered(PARALLEL_DELETES).boxed().collect().await
+}
+
+#[cfg(test)]
+mod tests {
+    use bergsql_storage::LocalStorage;
+
+    use super::*;
+    use crate::SystemClock;
+
+    #[tokio::test]
+    async fn abandoned_files_go_even_when_a_plain_thread_lets_go_last() {
+        let folder = tempfile::tempdir().unwrap();
+        let environment = Environment {
+            storage: Arc::new(LocalStorage),
+            clock: Arc::new(SystemClock),
+            background: Default::default(),
+        };
+        let staging = Staging::new(&environment);
+        staging.write(&Location::of_path(&folder.path().join("f")).unwrap(), "x".into()).await.unwrap();
+        std::thread::spawn(|| drop(staging)).join().unwrap();
+        environment.background.close();
+        environment.background.wait().await;
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
 }

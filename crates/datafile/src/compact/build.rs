@@ -1,8 +1,9 @@
 //! Builds the output row group of a pack, choosing the cheapest sound method for each column.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -27,6 +28,22 @@ struct Loaded {
     content: Fetched,
     /// See [`matching_leaves`].
     leaves: Arc<[Option<usize>]>,
+}
+
+/// Encoders can only be made for all columns at once, and most row groups need none.
+#[derive(Default)]
+struct Encoders(Mutex<HashMap<usize, ColumnEncoder>>);
+
+impl Encoders {
+    fn take(&self, format: &Arc<Format>, column: usize) -> Result<ColumnEncoder> {
+        let mut unused = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        loop {
+            match unused.remove(&column) {
+                Some(encoder) => return Ok(encoder),
+                None => unused.extend(ColumnEncoder::for_each_column(format)?.into_iter().enumerate()),
+            }
+        }
+    }
 }
 
 /// Usually one row group; several if the rows do not fit one.
@@ -87,16 +104,17 @@ async fn chunks(compactor: &Compactor, inputs: &Arc<[Loaded]>, try_copy: bool) -
         let group = inputs[0].source.footer.row_group(inputs[0].index);
         stored.fold(0, |total, &leaf| total.saturating_add(group.column(leaf).uncompressed_size()))
     };
+    let encoders = Arc::new(Encoders::default());
     // The largest columns start first, so that the threads finish together.
-    let encoders = ColumnEncoder::for_each_column(format)?.into_iter().enumerate();
-    let by_size = encoders.sorted_by_cached_key(|(column, _)| Reverse(weight(&format.columns[*column])));
-    let jobs = by_size.map(|(index, encoder)| {
-        let (compactor, inputs) = (compactor.clone(), inputs.clone());
+    let by_size =
+        (0..format.columns.len()).sorted_by_cached_key(|&index| Reverse(weight(&format.columns[index])));
+    let jobs = by_size.map(|index| {
+        let (compactor, inputs, encoders) = (compactor.clone(), inputs.clone(), encoders.clone());
         pool::run(move || {
             let column = &compactor.format.columns[index];
             let chunks = match without_decoding(&compactor, column, &inputs, try_copy)? {
                 Some(chunks) => chunks,
-                None => reencode(&compactor, column, &inputs, encoder)?,
+                None => reencode(&compactor, column, &inputs, encoders.take(&compactor.format, index)?)?,
             };
             Result::<_>::Ok((index, chunks))
         })

@@ -83,7 +83,10 @@ impl Compactor {
         destination: Destination,
     ) -> Result<Vec<WrittenFile>> {
         let total: u64 = inputs.iter().map(|input| input.size).sum();
-        let (sender, mut building) = tokio::sync::mpsc::channel(pool::threads());
+        // Columns are built side by side, so a pack keeps at least two threads busy.
+        let (sender, mut building) = tokio::sync::mpsc::channel(
+            std::env::var("CAP").map_or(pool::threads().div_ceil(2), |v| v.parse().unwrap()),
+        );
         let mut series = Series::new(self.format.clone(), destination);
         let start = async {
             // Moved in, so that the writer sees the channel close when the last pack has started.

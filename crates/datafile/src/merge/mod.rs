@@ -2,11 +2,13 @@
 //!
 //! The inputs' dictionaries are united, at one hash for each entry, and their indices are remapped
 //! and gathered into full-size pages. When the dictionary is full the output turns to plain pages,
-//! and from then on large plain input pages pass through still compressed.
+//! and from then on large pages of plain values pass through still compressed.
 
+mod numbers;
 mod output;
 mod pending;
 mod values;
+mod verbatim;
 
 use bytes::Bytes;
 use parquet::basic::Type as Physical;
@@ -15,13 +17,11 @@ use parquet::file::metadata::ColumnChunkMetaData;
 
 use crate::chunk::Chunk;
 use crate::format::{Format, Leaf};
-use crate::page::{self, Encoding, Fault, Kind, Levels, MaxLevels, Page, codec, hybrid};
-use output::PageFacts;
+use crate::page::{self, Encoding, Fault, Kind, Levels, MaxLevels, codec, hybrid};
+use numbers::{Double, Float, Int32, Int64, Numbers};
 use pending::PendingPage;
-use values::{Booleans, Double, Float, Int32, Int64, Numbers, Strings, Values};
+use values::{Booleans, Strings, Values};
 
-/// A plain page of this size compresses and scans about as well as a full one.
-const LARGE_PAGE_BYTES: usize = 128 << 10;
 /// Limits are checked after this many rows at the latest.
 const STEP_ROWS: usize = 4096;
 
@@ -112,7 +112,8 @@ impl<V: Values> Merger<'_, V> {
         let (codec, max) = (input.footer.compression(), self.pending.max);
         let pages = page::split(&input.content, input.footer)?;
         let (mut entries, mut entry_bytes, mut remap) = (Vec::new(), 0, None);
-        if let Some(page) = pages.first().filter(|page| page.header.kind == Kind::Dictionary) {
+        let dictionary = pages.first().filter(|page| page.header.kind == Kind::Dictionary);
+        if let Some(page) = dictionary {
             let plain = page.open(codec, max, &mut self.levels, &mut buffers.dictionary)?;
             entries = self.pending.values.split(plain, page.header.values)?;
             entry_bytes = plain.len() / entries.len().max(1);
@@ -133,14 +134,24 @@ impl<V: Values> Merger<'_, V> {
                 Encoding::Hybrid => self.pending.values.split_hybrid(encoded, present)?,
                 Encoding::Dictionary => {
                     decode_indices(encoded, present, entries.len(), &mut buffers.indices)?;
-                    self.add_indices(length, &buffers.indices, &entries, remap.as_deref(), entry_bytes)?;
+                    let unique = dictionary.filter(|_| same_codec && pages.len() == 2);
+                    match unique.and_then(|unique| self.verbatim_dictionary(unique, page, &buffers.indices)) {
+                        Some(verbatim) => self.pass_through(input, length, &entries, verbatim)?,
+                        None => self.add_indices(
+                            length,
+                            &buffers.indices,
+                            &entries,
+                            remap.as_deref(),
+                            entry_bytes,
+                        )?,
+                    }
                     continue;
                 }
             };
-            if same_codec && self.can_pass_through(page) {
-                self.pass_through(input, page, &values)?;
-            } else {
-                self.gather(length, encoded.len() / length, |pending, range| pending.push(&values[range]))?;
+            match self.verbatim_page(page).filter(|_| same_codec) {
+                Some(verbatim) => self.pass_through(input, length, &values, verbatim)?,
+                None => self
+                    .gather(length, encoded.len() / length, |pending, range| pending.push(&values[range]))?,
             }
         }
         if self.rows != input.rows {
@@ -250,33 +261,6 @@ impl<V: Values> Merger<'_, V> {
             (end, rows) = (end + 1, started);
         }
         (end, rows)
-    }
-
-    fn can_pass_through(&self, page: &Page) -> bool {
-        let (header, limits) = (&page.header, &self.pending.limits);
-        let large = header.uncompressed_size >= LARGE_PAGE_BYTES || header.values >= limits.page_rows;
-        // Writers notice a limit only after the batch that crosses it.
-        let within_limits = header.values <= limits.page_rows + limits.page_rows / 8
-            && header.uncompressed_size / 2 <= limits.page_bytes;
-        let stored_as_ours = matches!(header.kind, Kind::DataV1 { .. }) && header.encoding == Encoding::Plain;
-        let whole_rows = self.pending.max.repetition == 0;
-        large && within_limits && stored_as_ours && whole_rows && !self.pending.dictionary_is_open()
-    }
-
-    fn pass_through(
-        &mut self,
-        input: &InputChunk,
-        page: &Page,
-        values: &[V::Value<'_>],
-    ) -> Result<(), Failure> {
-        self.pending.flush()?;
-        let mut facts =
-            PageFacts { rows: page.header.values, values: page.header.values, ..Default::default() };
-        facts.summary.nulls = (page.header.values - values.len()) as u64;
-        self.pending.values.observe(values, &mut facts.summary);
-        self.rows += facts.rows;
-        let (body, size) = (input.content.slice_ref(page.body), page.header.uncompressed_size);
-        Ok(self.pending.output.add_compressed(body, size, parquet::basic::Encoding::PLAIN, facts)?)
     }
 }
 

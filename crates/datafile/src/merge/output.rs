@@ -26,6 +26,14 @@ pub struct PageFacts {
     pub summary: Summary,
 }
 
+pub enum Version {
+    V1,
+    /// Only for columns that are not repeated.
+    V2 {
+        definition_bytes: usize,
+    },
+}
+
 pub struct ChunkBuilder<'a> {
     leaf: &'a Leaf,
     codec: Compression,
@@ -33,7 +41,7 @@ pub struct ChunkBuilder<'a> {
     uncompressed_size: usize,
     /// Each page's facts, and its size with the header.
     pages: Vec<(PageFacts, usize)>,
-    encodings: BTreeMap<Encoding, i32>,
+    encodings: BTreeMap<(PageType, Encoding), i32>,
 }
 
 impl<'a> ChunkBuilder<'a> {
@@ -43,34 +51,56 @@ impl<'a> ChunkBuilder<'a> {
     }
 
     pub fn add(&mut self, body: &[u8], encoding: Encoding, facts: PageFacts) -> Result<()> {
-        self.add_compressed(codec::compress(self.codec, body)?.into(), body.len(), encoding, facts)
+        self.add_compressed(
+            codec::compress(self.codec, body)?.into(),
+            body.len(),
+            (Version::V1, encoding),
+            facts,
+        )
     }
 
     pub fn add_compressed(
         &mut self,
         buf: Bytes,
         size: usize,
-        encoding: Encoding,
+        (version, encoding): (Version, Encoding),
         facts: PageFacts,
     ) -> Result<()> {
-        let page = Page::DataPage {
-            buf,
-            num_values: facts.values as u32,
-            encoding,
-            def_level_encoding: Encoding::RLE,
-            rep_level_encoding: Encoding::RLE,
-            statistics: None,
+        let (num_values, statistics) = (facts.values as u32, None);
+        let page = match version {
+            Version::V1 => {
+                let (def_level_encoding, rep_level_encoding) = (Encoding::RLE, Encoding::RLE);
+                Page::DataPage {
+                    buf,
+                    num_values,
+                    encoding,
+                    def_level_encoding,
+                    rep_level_encoding,
+                    statistics,
+                }
+            }
+            Version::V2 { definition_bytes } => Page::DataPageV2 {
+                buf,
+                num_values,
+                encoding,
+                num_nulls: facts.summary.nulls as u32,
+                num_rows: facts.rows as u32,
+                def_levels_byte_len: definition_bytes as u32,
+                rep_levels_byte_len: 0,
+                is_compressed: true,
+                statistics,
+            },
         };
         let written =
             SerializedPageWriter::new(&mut self.data).write_page(CompressedPage::new(page, size))?;
         self.uncompressed_size += written.uncompressed_size;
         self.pages.push((facts, written.compressed_size));
-        *self.encodings.entry(encoding).or_default() += 1;
+        *self.encodings.entry((written.page_type, encoding)).or_default() += 1;
         Ok(())
     }
 
     pub fn uses_dictionary(&self) -> bool {
-        self.encodings.contains_key(&Encoding::RLE_DICTIONARY)
+        self.encodings.contains_key(&(PageType::DATA_PAGE, Encoding::RLE_DICTIONARY))
     }
 
     /// `dictionary` holds its `entries` in the plain encoding.
@@ -94,8 +124,7 @@ impl<'a> ChunkBuilder<'a> {
                 count: 1,
             });
         }
-        let page_type = PageType::DATA_PAGE;
-        encodings.extend(self.encodings.iter().map(|(&encoding, &count)| PageEncodingStats {
+        encodings.extend(self.encodings.iter().map(|(&(page_type, encoding), &count)| PageEncodingStats {
             page_type,
             encoding,
             count,

@@ -1,7 +1,7 @@
 //! What page merge needs of each physical type: split plain values, put them back, intern them,
 //! and find their bounds.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -38,128 +38,6 @@ pub trait Values {
     fn entries(&self) -> usize;
 
     fn dictionary_bytes(&self) -> usize;
-}
-
-/// A fixed-width value, held as its bits so that NaNs and both zeros stay what they are.
-pub trait Number: Copy + Eq + Hash {
-    type Bytes: AsRef<[u8]>;
-    const ORDER: Order;
-
-    fn split(plain: &[u8]) -> impl Iterator<Item = Self>;
-    fn bytes(self) -> Self::Bytes;
-    fn is_nan(self) -> bool;
-    /// An integer that sorts as the value does.
-    fn key(self) -> i64;
-    fn from_key(key: i64) -> Self;
-}
-
-macro_rules! number {
-    ($name:ident($bits:ty), $order:expr, $is_nan:expr, $flip:expr) => {
-        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-        pub struct $name($bits);
-
-        impl Number for $name {
-            type Bytes = [u8; size_of::<$bits>()];
-            const ORDER: Order = $order;
-
-            fn split(plain: &[u8]) -> impl Iterator<Item = Self> {
-                plain.as_chunks().0.iter().map(|bytes| Self(<$bits>::from_le_bytes(*bytes)))
-            }
-
-            fn bytes(self) -> Self::Bytes {
-                self.0.to_le_bytes()
-            }
-
-            fn is_nan(self) -> bool {
-                $is_nan(self.0)
-            }
-
-            fn key(self) -> i64 {
-                $flip(self.0).into()
-            }
-
-            fn from_key(key: i64) -> Self {
-                Self($flip(key as $bits))
-            }
-        }
-    };
-}
-
-number!(Int32(i32), Order::Integer, |_| false, |bits: i32| bits);
-number!(Int64(i64), Order::Integer, |_| false, |bits: i64| bits);
-// Flipping all but the sign of a negative float makes its bits sort as integers, and undoes itself.
-number!(Float(i32), Order::Float, |bits| f32::from_bits(bits as u32).is_nan(), |bits: i32| bits
-    ^ (bits >> 31 & i32::MAX));
-number!(Double(i64), Order::Float, |bits| f64::from_bits(bits as u64).is_nan(), |bits: i64| bits
-    ^ (bits >> 63 & i64::MAX));
-
-pub struct Numbers<N> {
-    entries: Vec<N>,
-    table: HashTable<(N, u32)>,
-    hasher: RandomState,
-}
-
-impl<N> Default for Numbers<N> {
-    fn default() -> Self {
-        Self { entries: Vec::new(), table: HashTable::new(), hasher: RandomState::default() }
-    }
-}
-
-impl<N: Number> Values for Numbers<N> {
-    type Value<'a> = N;
-
-    fn split(&self, mut plain: &[u8], count: usize) -> page::Result<Vec<N>> {
-        Ok(N::split(page::take(&mut plain, count * size_of::<N>())?).collect())
-    }
-
-    fn append(&self, values: &[N], plain: &mut Vec<u8>) {
-        let start = plain.len();
-        plain.resize(start + size_of_val(values), 0);
-        for (bytes, value) in plain[start..].chunks_exact_mut(size_of::<N>()).zip(values) {
-            bytes.copy_from_slice(value.bytes().as_ref());
-        }
-    }
-
-    fn observe(&self, values: &[N], summary: &mut Summary) {
-        let (mut min, mut max, mut nans) = (i64::MAX, i64::MIN, 0);
-        for value in values {
-            if value.is_nan() {
-                nans += 1;
-            } else {
-                (min, max) = (min.min(value.key()), max.max(value.key()));
-            }
-        }
-        summary.add_nans(nans);
-        if min <= max {
-            summary.include(N::ORDER, N::from_key(min).bytes().as_ref(), N::from_key(max).bytes().as_ref());
-        }
-    }
-
-    fn intern(&mut self, values: &[N], indices: &mut Vec<u32>) {
-        let Self { entries, table, hasher } = self;
-        indices.extend(values.iter().map(|&value| {
-            let hash = hasher.hash_one(value);
-            if let Some((_, index)) = table.find(hash, |(known, _)| *known == value) {
-                return *index;
-            }
-            let index = entries.len() as u32;
-            entries.push(value);
-            table.insert_unique(hash, (value, index), |(known, _)| hasher.hash_one(known));
-            index
-        }));
-    }
-
-    fn entry(&self, index: u32) -> N {
-        self.entries[index as usize]
-    }
-
-    fn entries(&self) -> usize {
-        self.entries.len()
-    }
-
-    fn dictionary_bytes(&self) -> usize {
-        size_of_val(&self.entries[..])
-    }
 }
 
 /// Strings, binaries, and fixed-length values such as uuids and wide decimals.

@@ -203,8 +203,8 @@ pub fn parquet(batch: &RecordBatch, properties: WriterPropertiesBuilder) -> Vec<
 }
 
 /// A batch of `schema`, whose columns are all BIGINT and hold `values`.
-pub fn longs(schema: &Schema, values: impl Iterator<Item = i64>) -> RecordBatch {
+pub fn longs(schema: &Schema, values: impl Iterator<Item = impl Into<Option<i64>>>) -> RecordBatch {
     let arrow = Arc::new(iceberg::arrow::schema_to_arrow_schema(schema).unwrap());
-    let column: ArrayRef = Arc::new(PrimitiveArray::<Int64Type>::from_iter_values(values));
+    let column: ArrayRef = Arc::new(values.map(Into::into).collect::<PrimitiveArray<Int64Type>>());
     RecordBatch::try_new(arrow.clone(), vec![column; arrow.fields().len()]).unwrap()
 }

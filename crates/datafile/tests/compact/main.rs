@@ -15,7 +15,7 @@ use bergsql_storage::{LocalStorage, Location};
 use bytes::Bytes;
 use iceberg::spec::{NestedField, PrimitiveType, TableMetadata, Type};
 use parquet::basic::{Compression, Encoding};
-use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
+use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion};
 use rand::prelude::*;
 
 struct Compacted {
@@ -154,16 +154,37 @@ fn random_longs(
 }
 
 #[tokio::test]
-async fn large_plain_pages_pass_through_still_compressed() {
-    let (table, mut random) =
-        (longs_table(&[("write.parquet.dict-size-bytes", "1000")]), StdRng::seed_from_u64(0));
-    // Another level than the table's, so that compressing again would give other bytes.
-    let level = Compression::ZSTD(parquet::basic::ZstdLevel::try_new(9).unwrap());
-    let writer = || WriterProperties::builder().set_dictionary_enabled(false).set_compression(level);
-    let inputs = [19_000, 19_000].map(|rows| random_longs(&table, rows, writer(), &mut random));
-    let (_, output) = compact_and_check(&table, ONE_FILE, &inputs).await.files.remove(0);
-    let page_body = &inputs[1].0[100..100_000];
-    assert!(output.windows(page_body.len()).any(|window| window == page_body));
+async fn large_pages_of_plain_values_pass_through_still_compressed() {
+    use WriterVersion::{PARQUET_1_0, PARQUET_2_0};
+    // A dictionary that holds each row's value once is such a page too.
+    let cases = [
+        (PARQUET_1_0, false, true),
+        (PARQUET_2_0, false, true),
+        (PARQUET_2_0, true, true),
+        (PARQUET_1_0, true, false),
+    ];
+    for ((version, dictionary, passes_with_nulls), required) in
+        cases.into_iter().flat_map(|case| [(case, true), (case, false)])
+    {
+        let column = NestedField::new(1, "n", Type::Primitive(PrimitiveType::Long), required);
+        let (table, mut random) = (
+            generate::table(vec![column], &[("write.parquet.dict-size-bytes", "1000")]),
+            StdRng::seed_from_u64(0),
+        );
+        let inputs = [19_000, 19_000].map(|rows| {
+            let values =
+                (0..rows).map(|row| (required || row % 50 != 0).then(|| random.random::<i64>() >> 20));
+            // Another level than the table's, so that compressing again would give other bytes.
+            let level = Compression::ZSTD(parquet::basic::ZstdLevel::try_new(19).unwrap());
+            let writer = WriterProperties::builder().set_writer_version(version).set_compression(level);
+            let writer = writer.set_dictionary_enabled(dictionary).set_encoding(Encoding::PLAIN);
+            (generate::parquet(&generate::longs(table.current_schema(), values), writer), rows)
+        });
+        let (_, output) = compact_and_check(&table, ONE_FILE, &inputs).await.files.remove(0);
+        let values = &inputs[1].0[5_000..90_000];
+        let passed = output.windows(values.len()).any(|window| window == values);
+        assert_eq!(passed, required || passes_with_nulls, "{version:?} {dictionary} {required}");
+    }
 }
 
 #[tokio::test]
