@@ -59,6 +59,34 @@ async fn a_compaction_survives_a_schema_change() {
 }
 
 #[tokio::test]
+async fn a_compaction_survives_an_upgrade_of_the_format() {
+    let lake = Lake::new().await;
+    lake.run("CREATE TABLE t (id BIGINT, p INT) PARTITIONED BY (p) TBLPROPERTIES ('format-version' = '1')")
+        .await;
+    lake.run("INSERT INTO t VALUES (1, 1), (2, 2)").await;
+    lake.run("INSERT INTO t VALUES (3, 1)").await;
+    lake.rival_runs(&["ALTER TABLE t SET TBLPROPERTIES ('format-version' = '2')"]);
+    assert_eq!(
+        (lake.number("OPTIMIZE TABLE t (MIN_INPUT_FILES 2)").await, lake.ids().await),
+        (2, vec![1, 2, 3])
+    );
+}
+
+#[tokio::test]
+async fn a_null_is_not_committed_to_a_column_that_has_become_required() {
+    let lake = Lake::with_files(1).await;
+    let rival = lake.clone();
+    let require = async move {
+        rival.edit_metadata(|json| json["schemas"][0]["fields"][0]["required"] = true.into()).await
+    };
+    lake.schedule(Mishap::Rival(require.boxed()));
+    assert_eq!(
+        (lake.error("INSERT INTO t VALUES (NULL)").await.sqlstate(), lake.ids().await),
+        ("40001", vec![1])
+    );
+}
+
+#[tokio::test]
 async fn rows_never_land_in_another_table_of_the_same_name() {
     let lake = Lake::with_files(1).await;
     lake.rival_runs(&["DROP TABLE t", "CREATE TABLE t (id BIGINT)"]);

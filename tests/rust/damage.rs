@@ -59,6 +59,18 @@ async fn history_is_kept_while_it_has_the_only_copy_of_a_row() {
 }
 
 #[tokio::test]
+async fn a_manifest_list_that_lacks_its_last_blocks_is_noticed() {
+    let lake = Lake::with_files(5).await;
+    let lists = lake.paths("SELECT manifest_list FROM table_snapshots('t')").await;
+    fs::copy(&lists[1], &lists[4]).unwrap();
+    for sql in MAINTENANCE.into_iter().chain(["SELECT count(*) FROM t", "INSERT INTO t VALUES (6)"]) {
+        assert!(lake.refusal(sql).await.contains("it has 2 of the 5 data files of its snapshot"));
+    }
+    lake.run("ALTER TABLE t SET TBLPROPERTIES ('read.check-snapshot-totals' = 'false')").await;
+    assert_eq!(lake.ids().await, [1, 2]);
+}
+
+#[tokio::test]
 async fn a_table_whose_metadata_is_gone_can_still_be_dropped() {
     let lake = Lake::with_files(1).await;
     let location = lake.state().await.metadata_location.unwrap();

@@ -75,6 +75,8 @@ fn predicate(depth: u32, random: &mut StdRng) -> String {
             "i < 0.5",
             "CAST(ts AS DATE) = '1969-12-31'",
             "isnan(f)",
+            "CAST(ts AS TIME) > TIME '12:00:00'",
+            "CAST(i AS BOOLEAN) < true",
             "CAST(i AS TEXT) > '5'",
         ]
         .choose(random)

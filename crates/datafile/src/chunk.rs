@@ -145,6 +145,16 @@ impl Chunk {
         }
     }
 
+    pub fn drop_statistics(&mut self) -> Result<(), ParquetError> {
+        let description = match &mut self.content {
+            Content::Pages(_, description) => description,
+            Content::Encoded(chunk) => chunk.close_mut(),
+        };
+        description.metadata = description.metadata.clone().into_builder().clear_statistics().build()?;
+        description.column_index = None;
+        Ok(())
+    }
+
     pub fn append_to<W: Write + Send>(
         self,
         row_group: &mut SerializedRowGroupWriter<W>,

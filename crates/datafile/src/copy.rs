@@ -47,9 +47,12 @@ pub fn copy(
 ) -> Result<Option<Chunk>, Failure> {
     let fits_table = codec::is_same(input.footer.compression(), format.codec(leaf))
         && (extras.bloom_filter.is_some() || !format.wants_bloom_filter(leaf));
-    let Some(summary) = summary(leaf, input, extras.nan_free).filter(|_| fits_table) else { return Ok(None) };
+    let Some(summary) = summary(leaf, input).filter(|_| fits_table) else { return Ok(None) };
     let pages = page::split(&input.content, input.footer)?;
     let Some(encodings) = encoding_counts(&pages) else { return Ok(None) };
+    if leaf.order() == Order::Float && !extras.nan_free && has_nan(leaf, input, &pages)? {
+        return Ok(None);
+    }
     let Some(offsets) = offset_index(leaf, input, &pages)? else { return Ok(None) };
     let Some(data_offset) = offsets.page_locations().first().map(|page| page.offset) else { return Ok(None) };
 
@@ -81,9 +84,9 @@ pub fn copy(
 }
 
 /// The footer's statistics, if manifests can be written from them.
-fn summary(leaf: &Leaf, input: &InputChunk, nan_free: bool) -> Option<Summary> {
+fn summary(leaf: &Leaf, input: &InputChunk) -> Option<Summary> {
     let statistics = input.footer.statistics()?;
-    let mut summary = Summary::from_footer(statistics, input.footer.num_values() as u64)?;
+    let summary = Summary::from_footer(statistics, input.footer.num_values() as u64)?;
     let Some((min, max)) = &summary.bounds else { return Some(summary) };
     let usable = match leaf.descriptor.physical_type() {
         Physical::BYTE_ARRAY => {
@@ -94,10 +97,31 @@ fn summary(leaf: &Leaf, input: &InputChunk, nan_free: bool) -> Option<Summary> {
         }
         _ => !leaf.order().is_nan(min) && !leaf.order().is_nan(max),
     };
-    if leaf.order() == Order::Float && !nan_free {
-        summary.nans = None;
-    }
     (usable && !statistics.is_min_max_deprecated()).then_some(summary)
+}
+
+/// Footers leave NaNs out of their bounds and do not count them, so the values must be looked at.
+/// Pages of dictionary indices need not be.
+fn has_nan(leaf: &Leaf, input: &InputChunk, pages: &[Page]) -> page::Result<bool> {
+    let (mut levels, mut buffer, max) = (Levels::default(), Vec::new(), MaxLevels::of(&leaf.descriptor)?);
+    for page in pages
+        .iter()
+        .filter(|page| page.header.kind == Kind::Dictionary || page.header.encoding == Encoding::Plain)
+    {
+        let values = page.open(input.footer.compression(), max, &mut levels, &mut buffer)?;
+        let found = match leaf.descriptor.physical_type() {
+            Physical::FLOAT => {
+                values.as_chunks().0.iter().fold(false, |any, bits| any | f32::from_le_bytes(*bits).is_nan())
+            }
+            _ => {
+                values.as_chunks().0.iter().fold(false, |any, bits| any | f64::from_le_bytes(*bits).is_nan())
+            }
+        };
+        if found {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Counted from the pages themselves. `None` for encodings that some Iceberg readers refuse.

@@ -73,6 +73,8 @@ pub(crate) struct Leaf {
     pub kind: PrimitiveType,
     pub descriptor: ColumnDescPtr,
     pub metrics: MetricsMode,
+    /// Whether footers and page indexes say anything of its values.
+    pub has_statistics: bool,
 }
 
 impl Leaf {
@@ -201,12 +203,10 @@ fn leaves(table: &TableMetadata, parquet: &SchemaDescriptor) -> Result<Vec<Leaf>
             None => MetricsMode::None,
         };
         let metrics = MetricsMode::read(stated, &format!("write.metadata.metrics.column.{name}"))?;
-        Ok(Leaf {
-            id,
-            kind: kind.clone(),
-            descriptor: descriptor.clone(),
-            metrics: metrics.unwrap_or(implied),
-        })
+        let has_statistics =
+            stated.flag(&format!("write.parquet.stats-enabled.column.{name}"))?.unwrap_or(true);
+        let metrics = if has_statistics { metrics.unwrap_or(implied) } else { MetricsMode::None };
+        Ok(Leaf { id, kind: kind.clone(), descriptor: descriptor.clone(), metrics, has_statistics })
     };
     parquet.columns().iter().enumerate().map(leaf).collect()
 }
@@ -246,7 +246,8 @@ fn bloom_filter(
     // The library sizes a filter by its number of values, so turn the byte limit into one.
     let max_bytes: u64 = stated.positive("write.parquet.bloom-filter-max-bytes")?.unwrap_or(1 << 20);
     let values = (max_bytes as f64 * -(1.0 - false_positives.powf(1.0 / 8.0)).ln()) as u64;
-    let path = leaf.descriptor.path();
+    let stated_values = stated.positive(&format!("write.parquet.bloom-filter-ndv.column.{name}"))?;
+    let (path, values) = (leaf.descriptor.path(), values.min(stated_values.unwrap_or(values)));
     let builder = builder.set_column_bloom_filter_fpp(path.clone(), false_positives);
     Ok(builder.set_column_bloom_filter_ndv(path.clone(), values.max(1)))
 }

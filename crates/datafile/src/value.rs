@@ -62,6 +62,14 @@ pub fn decimal(value: &[u8]) -> Option<i128> {
     (value.len() <= 16).then(|| value.iter().fold(sign, |number, &byte| number << 8 | i128::from(byte)))
 }
 
+/// Whether every engine takes these for bounds. Java orders uuids as signed numbers, and the others
+/// as unsigned ones, so they agree only within each half.
+pub fn is_uuid_range(lower: &[u8], upper: &[u8]) -> bool {
+    let sign = |uuid: &[u8], at: usize| uuid.get(at).map(|byte| byte >> 7);
+    let share_high_word = lower.get(..8) == upper.get(..8);
+    sign(lower, 0) == sign(upper, 0) && (!share_high_word || sign(lower, 8) == sign(upper, 8))
+}
+
 /// The fewest bytes that hold `unscaled`.
 pub fn from_decimal(unscaled: i128) -> Value {
     let sign_bits = (unscaled ^ (unscaled >> 127)).leading_zeros() as usize;

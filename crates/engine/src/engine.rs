@@ -14,7 +14,7 @@ use datafusion::prelude::SessionConfig;
 use tokio_util::task::TaskTracker;
 
 use crate::error::{Error, Kind, Result};
-use crate::sql::ExactLiterals;
+use crate::sql::ExactCasts;
 use crate::{Config, Session};
 
 /// More than this for each thread would only hold row groups that wait for their turn.
@@ -102,5 +102,5 @@ fn datafusion(config: &Config, memory: usize) -> Result<SessionState> {
     options.sql_parser.collect_spans = true;
     options.sql_parser.map_string_types_to_utf8view = false;
     let builder = SessionStateBuilder::new().with_config(session).with_runtime_env(runtime.build_arc()?);
-    Ok(builder.with_default_features().with_analyzer_rule(Arc::new(ExactLiterals)).build())
+    Ok(builder.with_default_features().with_analyzer_rule(Arc::new(ExactCasts)).build())
 }

@@ -255,6 +255,12 @@ impl From<&ArrowError> for Error {
     }
 }
 
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Self::from(&error)
+    }
+}
+
 /// Our errors travel through DataFusion's operators, and come out as they went in.
 impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {

@@ -131,12 +131,11 @@ impl LiveFile {
             ..Default::default()
         };
         let nan_free = Order::of(kind) == Order::Float && metrics.nan_counts.get(id) == Some(0);
-        facts.narrow(
-            kind,
-            metrics.lower_bounds.get(id).map(Vec::from),
-            metrics.upper_bounds.get(id).map(Vec::from),
-            nan_free,
-        );
+        // Java orders uuids as signed numbers, and a manifest does not say who wrote it.
+        if *kind != PrimitiveType::Uuid {
+            let (lower, upper) = (metrics.lower_bounds.get(id), metrics.upper_bounds.get(id));
+            facts.narrow(kind, lower.map(Vec::from), upper.map(Vec::from), nan_free);
+        }
         for (field, stored) in
             self.partitioning.fields.iter().zip(self.partition()).filter(|(f, _)| f.source_id == id)
         {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::datatypes::{DataType, Decimal128Type, Field, TimeUnit};
 use arrow::error::ArrowError;
 use iceberg::spec::{NestedField, PrimitiveType, StructType, Type};
 use itertools::Itertools;
@@ -52,6 +52,11 @@ pub(super) fn field(
     let Some(stored) = stored else { return absent(rows, wanted, form, origin) };
     let child = |array: &ArrayRef, child: &NestedField| field(Some(array), array.len(), child, form, origin);
     let shaped: Result<ArrayRef, ArrowError> = match (&*wanted.field_type, stored.data_type(), target) {
+        // Sums and products keep their type when they outgrow it.
+        (_, DataType::Decimal128(digits, _), _) if matches!(origin, Origin::Query) => stored
+            .as_primitive::<Decimal128Type>()
+            .validate_decimal_precision(*digits)
+            .map(|()| stored.clone()),
         (Type::Primitive(kind), _, target) => primitive(stored, kind, &target),
         (Type::Struct(fields), DataType::Struct(_), DataType::Struct(target)) => {
             let columns = struct_fields(stored.as_struct(), fields, form, origin)?;

@@ -63,10 +63,13 @@ impl OpenFile {
     pub fn append(&mut self, row_group: RowGroup) -> io::Result<()> {
         self.footer_bytes += row_group.footer_bytes();
         let mut writer = self.writer.next_row_group()?;
-        for ((chunk, summary), leaf) in
+        for ((mut chunk, summary), leaf) in
             row_group.chunks.into_iter().zip(&mut self.summaries).zip(&self.format.leaves)
         {
             summary.absorb(leaf.order(), &chunk.summary);
+            if !leaf.has_statistics {
+                chunk.drop_statistics()?;
+            }
             chunk.append_to(&mut writer)?;
         }
         if writer.close()?.num_rows() as u64 != row_group.rows {
@@ -112,6 +115,7 @@ fn metrics(leaf: &Leaf, summary: Summary, size: u64, rows: u64) -> ColumnMetrics
                 let text = leaf.kind == PrimitiveType::String;
                 (value::shorten_lower(&min, length, text), value::shorten_upper(&max, length, text))
             }
+            PrimitiveType::Uuid if !value::is_uuid_range(&min, &max) => (None, None),
             _ => (convert(min), convert(max)),
         };
     }

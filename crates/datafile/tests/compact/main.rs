@@ -227,19 +227,25 @@ async fn metrics_follow_the_tables_mode() {
     let modes = [
         ("write.metadata.metrics.default", "counts"),
         ("write.metadata.metrics.column.b", "none"),
+        ("write.parquet.stats-enabled.column.d", "false"),
         ("write.metadata.metrics.column.c", "truncate(2)"),
     ];
-    let table = generate::table(vec![text(1, "a"), text(2, "b"), text(3, "c")], &modes);
+    let table = generate::table(vec![text(1, "a"), text(2, "b"), text(3, "c"), text(4, "d")], &modes);
     let schema = Arc::new(iceberg::arrow::schema_to_arrow_schema(table.current_schema()).unwrap());
     let column = Arc::new(arrow::array::StringArray::from(vec!["apple", "pear"]));
     let batch = arrow::array::RecordBatch::try_new(
         schema,
-        vec![column; 3].into_iter().map(|column| column as _).collect(),
+        vec![column; 4].into_iter().map(|column| column as _).collect(),
     )
     .unwrap();
     let compacted = compact(&table, ONE_FILE, &[(generate::parquet(&batch, WriterProperties::builder()), 2)])
         .await
         .unwrap();
+    let footer = verify::open(compacted.files[0].1.clone()).metadata().clone();
+    assert_eq!(
+        Vec::from_iter(footer.row_group(0).columns().iter().map(|chunk| chunk.statistics().is_some())),
+        [true, true, true, false]
+    );
     let metrics = compacted.files[0]
         .0
         .columns

@@ -3,10 +3,10 @@
 use arrow::array::*;
 use arrow::compute::{concat_batches, filter};
 use arrow::row::{RowConverter, SortField};
-use bergsql_datafile::value::{self, Order};
+use bergsql_datafile::value::{self, Order, Value};
 use bergsql_datafile::write::WrittenFile;
 use bytes::Bytes;
-use iceberg::spec::Schema;
+use iceberg::spec::{PrimitiveType, Schema};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{Encoding, PageType};
@@ -53,7 +53,7 @@ pub fn row_multiset(files: impl Iterator<Item = Bytes>) -> Vec<Vec<u8>> {
 }
 
 /// The least and the greatest value that is neither null nor NaN, and the number of NaNs.
-fn survey(column: &ArrayRef, order: Order) -> (Option<(Vec<u8>, Vec<u8>)>, u64) {
+fn survey(column: &ArrayRef, order: Order) -> (Option<(Value, Value)>, u64) {
     let present = filter(column, &arrow::compute::is_not_null(column).unwrap()).unwrap();
     let values = (0..present.len()).map(|row| value::from_array(&present, row).unwrap());
     let (nans, mut numbers): (Vec<_>, Vec<_>) = values.partition(|value| order.is_nan(value));
@@ -84,9 +84,12 @@ pub fn check_file(schema: &Schema, file: &WrittenFile, content: Bytes) {
             (Some(file.rows), Some(column.null_count() as u64)),
             "{name}"
         );
-        assert!(metrics.nans.is_none_or(|counted| counted == nans), "{name}");
+        assert_eq!(metrics.nans, (order == Order::Float).then_some(nans), "{name}");
         match (bounds, &metrics.lower, &metrics.upper) {
             (None, None, None) => {}
+            (Some((min, max)), None, None) if *kind == PrimitiveType::Uuid => {
+                assert!(!value::is_uuid_range(&min, &max))
+            }
             (Some((min, max)), Some(lower), upper)
                 if column.data_type().is_string() || column.as_binary_opt::<i32>().is_some() =>
             {

@@ -7,7 +7,7 @@ use bergsql_table::inspect::Columns;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::Column;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 
@@ -16,7 +16,7 @@ use super::write::new_files;
 use super::{Physical, Planner};
 use crate::error::{At, Error, Kind, Result, did_you_mean};
 use crate::names::spelling;
-use crate::sql::check_width;
+use crate::sql::{Conversion, check_width};
 
 pub(super) fn count_batch(rows: u64) -> RecordBatch {
     Columns::of(&[rows]).long("count", |rows| *rows as i64).finish()
@@ -41,14 +41,10 @@ pub(super) fn fit(source: LogicalPlan, columns: &[FieldRef], positions: &[usize]
     let value = |(index, column): (usize, &FieldRef)| {
         let value = match positions.iter().position(|&position| position == index) {
             None => lit(ScalarValue::try_new_null(column.data_type())?),
-            Some(at) => Expr::Column(given[at].clone())
-                .cast_to(column.data_type(), source.schema())
-                .map_err(|cause| {
-                    Error::new(
-                        Kind::InvalidQuery,
-                        format!("cannot write to column \"{}\": {}", column.name(), Error::from(cause)),
-                    )
-                })?,
+            Some(at) => {
+                let assign = Conversion::Assign(column.name().clone(), column.data_type().clone());
+                assign.function().call(vec![Expr::Column(given[at].clone())])
+            }
         };
         Result::<_>::Ok(value.alias(column.name()))
     };

@@ -112,6 +112,11 @@ impl Planner {
         Ok(self.tables[&key].clone())
     }
 
+    /// Those of the tables that the statement has named so far.
+    pub fn schemas(&self) -> impl Iterator<Item = &iceberg::spec::Schema> {
+        self.tables.values().map(|table| &**table.metadata().current_schema())
+    }
+
     pub async fn plan(&mut self, statement: &Statement) -> Result<(Output, Physical)> {
         if writes(statement) && self.session.engine.0.read_only {
             return Err(Error::new(

@@ -10,12 +10,13 @@ use bergsql_table::{Table, partition};
 use datafusion::arrow::array::{
     ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array, new_null_array,
 };
-use datafusion::arrow::datatypes::{Int32Type, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Int32Type, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema, Result};
-use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast};
 use datafusion::physical_expr::{PhysicalExpr, conjunction};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use datafusion::scalar::ScalarValue;
@@ -54,22 +55,18 @@ impl Pruner {
             .unzip();
         let schema = Arc::new(Schema::new(arrow));
         let logical = DFSchema::try_from(schema.clone())?;
-        let plan = |filter: &Expr| {
-            Some((session.create_physical_expr(filter.clone(), &logical).ok()?, columns(filter)))
-        };
-        let conjuncts = filters
-            .iter()
-            .flat_map(split_conjunction)
-            .filter(|filter| !filter.is_volatile())
-            .filter_map(plan)
-            .collect_vec();
+        let (mut conjuncts, mut ordered) = (Vec::new(), Vec::new());
+        for filter in filters.iter().flat_map(split_conjunction).filter(|filter| !filter.is_volatile()) {
+            let Ok(conjunct) = session.create_physical_expr(filter.clone(), &logical) else { continue };
+            if !filter.exists(|expr| Ok(disturbs_order(expr, &logical)))? {
+                ordered.push(conjunct.clone());
+            }
+            conjuncts.push((conjunct, columns(filter)));
+        }
         if conjuncts.is_empty() {
             return Ok(None);
         }
-        let by_bounds = PruningPredicate::try_new(
-            conjunction(conjuncts.iter().map(|(expr, _)| expr.clone())),
-            schema.clone(),
-        )?;
+        let by_bounds = PruningPredicate::try_new(conjunction(ordered), schema.clone())?;
         Ok(Some(Self { fields, schema, by_bounds, conjuncts }))
     }
 
@@ -103,6 +100,22 @@ impl Pruner {
         }
         Ok(())
     }
+}
+
+/// DataFusion prunes through a cast by casting the bounds, which bound nothing once a timestamp has
+/// become a time of day, or a number a boolean.
+fn disturbs_order(expr: &Expr, schema: &DFSchema) -> bool {
+    let (Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })) = expr else {
+        return false;
+    };
+    let is_instant = |kind: &DataType| match kind {
+        DataType::Timestamp(_, zone) => zone.as_deref().is_none_or(|zone| zone == "+00:00"),
+        other => *other == DataType::Date32,
+    };
+    let families = [DataType::is_numeric, DataType::is_string, is_instant];
+    let keeps_order =
+        |from| families.iter().any(|is_member| is_member(&from) && is_member(field.data_type()));
+    expr.any_column_refs() && !expr.get_type(schema).is_ok_and(keeps_order)
 }
 
 impl FileFilter for Pruner {

@@ -10,7 +10,7 @@ use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
 
 use super::context::{Context, Tables, simplify};
-use super::identifiers;
+use super::{identifiers, literals};
 use crate::error::{At, Error, Kind, Result};
 use crate::plan::Planner;
 
@@ -31,7 +31,7 @@ impl Planner {
 
     fn expression(&mut self, expr: &ast::Expr, schema: &DFSchema) -> Result<Expr> {
         self.count_parameters(expr);
-        let provider = Context { state: &self.datafusion, tables: &Tables::new() };
+        let provider = Context { state: &self.datafusion, tables: &Tables::new(), target: &[] };
         let planned =
             SqlToRel::new(&provider).sql_to_expr(expr.clone(), schema, &mut self.planner_context())?;
         let values = self.parameter_values(self.parameters.as_deref().unwrap_or_default())?;
@@ -60,6 +60,7 @@ impl Planner {
     pub(crate) fn predicate(&mut self, argument: &Argument, schema: SchemaRef) -> Result<Expr> {
         let mut written = argument.value.clone();
         identifiers::respell(&mut written, [("", schema.clone())].into_iter());
+        literals::keep_exact(&mut written, self.schemas());
         let schema = DFSchema::try_from(schema)?;
         let predicate = self.expression(&written, &schema).at(argument.position)?;
         if !matches!(predicate.get_type(&schema)?, DataType::Boolean | DataType::Null)

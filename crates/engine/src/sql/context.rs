@@ -17,11 +17,20 @@ use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, Ta
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 
+use super::Conversion;
+
+/// Functions that are put into a query before it is planned. This one is followed by the position
+/// of a target column.
+pub(super) const ASSIGN_FUNCTION: &str = "assign#";
+pub(super) const UUID_FUNCTION: &str = "to_uuid";
+
 pub(super) type Tables = HashMap<TableReference, Arc<dyn TableProvider>>;
 
 pub(super) struct Context<'a> {
     pub state: &'a SessionState,
     pub tables: &'a Tables,
+    /// The columns that the statement writes to.
+    pub target: &'a [FieldRef],
 }
 
 /// Adds the casts that `expr` needs and folds its constants, `now()` among them.
@@ -31,7 +40,7 @@ pub(super) fn simplify(state: &SessionState, expr: Expr, schema: &DFSchema) -> R
         .with_config_options(state.config_options().clone())
         .with_query_execution_start_time(state.execution_props().query_execution_start_time);
     let simplifier = ExprSimplifier::new(context.build());
-    simplifier.simplify(super::literals::rewrite(simplifier.coerce(expr, schema)?, schema)?.data)
+    simplifier.simplify(super::coercion::mend(simplifier.coerce(expr, schema)?, schema)?.data)
 }
 
 impl ContextProvider for Context<'_> {
@@ -66,7 +75,15 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.state.scalar_functions().get(name).cloned()
+        let column = name
+            .strip_prefix(ASSIGN_FUNCTION)
+            .and_then(|position| self.target.get(position.parse::<usize>().ok()?));
+        let conversion = match column {
+            Some(column) => Conversion::Assign(column.name().clone(), column.data_type().clone()),
+            None if name == UUID_FUNCTION => Conversion::Uuid,
+            None => return self.state.scalar_functions().get(name).cloned(),
+        };
+        Some(conversion.function().into())
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {

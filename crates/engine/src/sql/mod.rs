@@ -1,7 +1,9 @@
 //! Queries and expressions: from sqlparser's trees to DataFusion's logical plans.
 
 mod arguments;
+mod coercion;
 mod context;
+mod convert;
 mod identifiers;
 mod literals;
 mod relations;
@@ -11,18 +13,18 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use datafusion::common::DFSchema;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, Query, SetExpr, Visit};
 
-pub(crate) use literals::ExactLiterals;
+pub(crate) use coercion::ExactCasts;
+pub(crate) use convert::Conversion;
 
 use crate::error::{Error, Kind, Result};
 use crate::plan::Planner;
-use context::Context;
+use context::{ASSIGN_FUNCTION, Context};
 
 /// The most that the Postgres protocol can bind.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
@@ -80,25 +82,22 @@ impl Planner {
         let tables = self.resolve_relations(&mut query).await?;
         identifiers::respell(&mut query, tables.iter().map(|(name, table)| (name.table(), table.schema())));
         twins::name_apart(&mut query);
-        literals::keep_exact(&mut query, target);
-        let mut row_schema = None;
-        if let (SetExpr::Values(values), false) = (&*query.body, target.is_empty()) {
-            for row in &values.rows {
+        literals::keep_exact(&mut query, self.schemas());
+        if let (SetExpr::Values(values), false) = (&mut *query.body, target.is_empty()) {
+            // Each cell goes straight to its column's type, not to one that it shares with the other rows.
+            for row in &mut values.rows {
                 check_width(row.content.len(), target.len())?;
-                row.content
-                    .iter()
-                    .zip(target)
-                    .for_each(|(cell, column)| self.expect_parameter(cell, Some(column.data_type())));
+                for (position, cell) in row.content.iter_mut().enumerate() {
+                    self.expect_parameter(cell, Some(target[position].data_type()));
+                    *cell = literals::call(&format!("{ASSIGN_FUNCTION}{position}"), cell.clone());
+                }
             }
-            let nullable = target.iter().map(|column| column.as_ref().clone().with_nullable(true));
-            row_schema = Some(Arc::new(DFSchema::try_from(Schema::new(nullable.collect::<Vec<_>>()))?));
         }
         let build = |this: &Self| {
-            let mut context = this.planner_context();
-            context.set_table_schema(row_schema.clone());
-            let provider = Context { state: &this.datafusion, tables: &tables };
+            let provider = Context { state: &this.datafusion, tables: &tables, target };
+            let statement = ast::Statement::Query(query.clone().into());
             SqlToRel::new(&provider)
-                .sql_statement_to_plan_with_context(ast::Statement::Query(query.clone().into()), &mut context)
+                .sql_statement_to_plan_with_context(statement, &mut this.planner_context())
         };
         if self.parameter_types.contains(&None) {
             self.settle_parameter_types(

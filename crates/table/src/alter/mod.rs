@@ -1,6 +1,7 @@
 //! ALTER TABLE: edits come in as data, and a pure function turns them into a catalog change.
 
 mod columns;
+pub(crate) mod name_mapping;
 pub(crate) mod tree;
 
 use std::collections::HashMap;
@@ -107,6 +108,9 @@ pub fn plan(table: &Table, edits: &[Edit]) -> Result<Change> {
             .into_iter()
             .filter_map(|(key, value)| Some((follow_column(key, before, &schema)?, value)))
             .collect();
+        if let Some(mapping) = properties.get_mut(name_mapping::PROPERTY) {
+            *mapping = name_mapping::updated(mapping, &schema)?;
+        }
         change
             .requirements
             .push(TableRequirement::CurrentSchemaIdMatch { current_schema_id: before.schema_id() });

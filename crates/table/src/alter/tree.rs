@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::{Error, Result, Spelling};
 
 /// The fields inside a struct, the element of a list, or the key and value of a map.
-fn children(kind: &Type) -> Vec<NestedFieldRef> {
+pub fn children(kind: &Type) -> Vec<NestedFieldRef> {
     match kind {
         Type::Struct(fields) => fields.fields().to_vec(),
         Type::List(list) => vec![list.element_field.clone()],

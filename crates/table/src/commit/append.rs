@@ -9,17 +9,30 @@ use super::snapshot::{NewSnapshot, new_snapshot_id};
 use super::{Attempt, Operation, commit};
 use crate::manifest::{Manifest, write_manifests};
 use crate::write::NewFile;
-use crate::{Activity, Result, Staging, Table};
+use crate::{Activity, Error, Result, Staging, Table};
 
 struct Append {
     /// `None` if there are no files.
     snapshot: Option<NewSnapshot>,
     manifests: Vec<Manifest>,
+    /// The one that the rows were checked against.
+    schema: spec::SchemaRef,
 }
 
 impl Operation for Append {
-    /// An append conflicts with nothing.
+    /// An append conflicts with no other writer's rows.
     async fn prepare(&mut self, base: &Table, files: &Staging) -> Result<Option<Attempt>> {
+        let now = base.metadata().current_schema();
+        let was_required = |id| self.schema.field_by_id(id).is_some_and(|field| field.required);
+        let is_new_rule = |field: &&spec::NestedFieldRef| field.required && !was_required(field.id);
+        // What is required inside a column that was added since does not bind rows that lack the column.
+        let known = self.schema.field_id_to_fields().keys().filter_map(|id| now.field_by_id(*id));
+        if let Some(field) = known.chain(now.as_struct().fields()).find(is_new_rule) {
+            return Err(Error::Conflict(format!(
+                "another writer made column \"{}\" NOT NULL meanwhile",
+                field.name
+            )));
+        }
         match &self.snapshot {
             Some(snapshot) => Ok(Some(
                 snapshot.attempt(base, files, &self.manifests, base.current_manifests().await?).await?,
@@ -44,6 +57,13 @@ impl Table {
         let snapshot =
             (!added.is_empty()).then(|| NewSnapshot::new(id, spec::Operation::Append, &added, &[]));
         let manifests = write_manifests(self, &**staged, id, entries).await?;
-        commit(self, &mut Append { snapshot, manifests }, staged, activity).await.map(drop)
+        commit(
+            self,
+            &mut Append { snapshot, manifests, schema: self.metadata().current_schema().clone() },
+            staged,
+            activity,
+        )
+        .await
+        .map(drop)
     }
 }

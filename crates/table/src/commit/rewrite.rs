@@ -27,6 +27,8 @@ struct Rewrite {
 /// append costs only a new manifest list, and a busy writer cannot starve the rewrite.
 struct Draft {
     snapshot: NewSnapshot,
+    /// Entries written for version 1 have no sequence numbers, which version 2 requires.
+    format_version: spec::FormatVersion,
     replaces: HashSet<Location>,
     manifests: Vec<Manifest>,
     _files: Arc<Staging>,
@@ -44,8 +46,9 @@ impl Operation for Rewrite {
             )));
         }
         let is_current = |draft: &Draft| {
-            manifests.iter().filter(|manifest| draft.replaces.contains(&manifest.location)).count()
-                == draft.replaces.len()
+            let still_there = manifests.iter().filter(|manifest| draft.replaces.contains(&manifest.location));
+            still_there.count() == draft.replaces.len()
+                && draft.format_version == base.metadata().format_version()
         };
         let draft = match self.draft.take().filter(is_current) {
             Some(draft) => draft,
@@ -84,7 +87,13 @@ impl Rewrite {
         let snapshot = NewSnapshot::new(self.snapshot_id, spec::Operation::Replace, &added, &removed);
         let write = |entries| write_manifests(base, &*files, self.snapshot_id, entries);
         let (new, old) = futures::try_join!(write(self.added.clone()), write(rewritten))?;
-        Ok(Draft { snapshot, replaces, manifests: [new, old].concat(), _files: files })
+        Ok(Draft {
+            snapshot,
+            format_version: base.metadata().format_version(),
+            replaces,
+            manifests: [new, old].concat(),
+            _files: files,
+        })
     }
 }
 

@@ -132,8 +132,8 @@ impl NewSnapshot {
 /// A manifest of nothing but tombstones is left behind. Writers have got counts wrong, so one is
 /// never dropped on their word: it is read and counted again.
 async fn worth_carrying(base: &Table, mut manifest: Manifest) -> Result<Option<Manifest>> {
-    if !manifest.counts.is_some_and(|counts| counts.has_live_files()) {
+    if manifest.counts.is_none_or(|counts| counts.live_files() <= 0) {
         manifest.counts = Some(Counts::of(&base.read_entries(&manifest).await?));
     }
-    Ok(manifest.counts.is_some_and(|counts| counts.has_live_files()).then_some(manifest))
+    Ok(manifest.counts.is_some_and(|counts| counts.live_files() > 0).then_some(manifest))
 }

@@ -7,7 +7,7 @@ use bergsql_storage::Location;
 use bytes::Bytes;
 use iceberg::spec::{FormatVersion, Snapshot};
 
-use super::{Entry, schema};
+use super::{Entry, Status, schema};
 use crate::avro::{Container, Decoder, Encoder, Result, Shape, write_container};
 
 /// A manifest, as its list describes it.
@@ -44,8 +44,8 @@ impl Counts {
         counts
     }
 
-    pub fn has_live_files(&self) -> bool {
-        self.files[0] > 0 || self.files[1] > 0
+    pub fn live_files(&self) -> i64 {
+        self.files[Status::Existing as usize].saturating_add(self.files[Status::Added as usize])
     }
 }
 

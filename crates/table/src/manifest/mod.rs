@@ -28,23 +28,41 @@ use crate::{Error, Result, Table};
 /// Small metadata files are read this many at a time.
 pub const PARALLEL_READS: usize = 32;
 
+const CHECK_TOTALS: &str = "read.check-snapshot-totals";
+
 /// The live entries of manifests that have been read. Manifests never change.
 #[derive(Debug, Default)]
 pub struct Cache(Mutex<HashMap<Location, Arc<[Entry]>>>);
+
+fn data_files(manifests: &[Manifest]) -> i64 {
+    let counts =
+        manifests.iter().filter(|manifest| !manifest.holds_deletes).filter_map(|manifest| manifest.counts);
+    counts.fold(0, |total, counts| total.saturating_add(counts.live_files()))
+}
 
 impl Table {
     pub(crate) async fn manifests_of(&self, snapshot: &Snapshot) -> Result<Vec<Manifest>> {
         let location = Location::new(snapshot.manifest_list());
         let content = self.environment.storage.read(&location).await?;
-        let damaged = |cause| Error::Damaged { what: "manifest list", location, cause };
-        let stated_files = snapshot.summary().additional_properties.get("total-data-files");
-        let has_files =
-            stated_files.and_then(|count| count.parse::<i64>().ok()).is_some_and(|count| count > 0);
-        match pool::run(move || list::decode_list(&content)).await {
-            // A list cut off right after its header is still valid Avro.
-            Ok(manifests) if manifests.is_empty() && has_files => Err(damaged("it is truncated".into())),
-            decoded => decoded.map_err(damaged),
+        let damaged = |cause| Error::Damaged { what: "manifest list", location: location.clone(), cause };
+        let mut manifests = pool::run(move || list::decode_list(&content)).await.map_err(damaged)?;
+
+        // A list cut between two blocks is still valid Avro. Only the snapshot's own total can tell.
+        let stated = snapshot.summary().additional_properties.get("total-data-files");
+        let stated = stated.and_then(|count| count.parse::<i64>().ok()).unwrap_or(0);
+        if data_files(&manifests) < stated && self.properties().flag(CHECK_TOTALS)? != Some(false) {
+            for manifest in &mut manifests {
+                manifest.counts = Some(Counts::of(&self.read_entries(manifest).await?));
+            }
+            let listed = data_files(&manifests);
+            if listed < stated {
+                return Err(damaged(format!(
+                    "it has {listed} of the {stated} data files of its snapshot, so it is truncated; \
+                     if it is the total that is wrong, set table property '{CHECK_TOTALS}' to 'false'"
+                )));
+            }
         }
+        Ok(manifests)
     }
 
     pub(crate) async fn current_manifests(&self) -> Result<Vec<Manifest>> {

@@ -67,7 +67,7 @@ async fn write_manifest(
             .min(),
         snapshot_id,
         counts: Some(Counts::of(&entries)),
-        partitions: Some(summaries.collect()),
+        partitions: summaries.collect(),
         key_metadata: None,
     };
     let metadata = table.state.metadata.clone();
@@ -78,17 +78,20 @@ async fn write_manifest(
     Ok(manifest)
 }
 
-fn summarise(entries: &[Entry], index: usize, field: &Field) -> PartitionSummary {
+/// `None` if engines would read the bounds differently. Without summaries they all read the manifest.
+fn summarise(entries: &[Entry], index: usize, field: &Field) -> Option<PartitionSummary> {
     let order = Order::of(&field.kind);
     let values = || entries.iter().map(|entry| entry.file.partition[index].as_deref());
     let numbers = values().flatten().filter(|value| !order.is_nan(value));
     let (lower, upper) = numbers.minmax_by(|a, b| order.compare(a, b)).into_option().unzip();
-    PartitionSummary {
+    let is_disputed =
+        |(lower, upper)| field.kind == PrimitiveType::Uuid && !value::is_uuid_range(lower, upper);
+    (!lower.zip(upper).is_some_and(is_disputed)).then(|| PartitionSummary {
         contains_null: values().any(|value| value.is_none()),
         contains_nan: Some(values().flatten().any(|value| order.is_nan(value))),
         lower: lower.and_then(|bound| value::canonical(&field.kind, bound)),
         upper: upper.and_then(|bound| value::canonical(&field.kind, bound)),
-    }
+    })
 }
 
 fn encode_manifest(

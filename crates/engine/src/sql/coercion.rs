@@ -1,0 +1,110 @@
+//! Mends the casts that DataFusion's type coercion puts in, where they would give wrong answers.
+
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::scalar::ScalarValue;
+
+use super::Conversion;
+
+#[derive(Debug)]
+pub(crate) struct ExactCasts;
+
+impl AnalyzerRule for ExactCasts {
+    fn name(&self) -> &str {
+        "exact_casts"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let rewritten = plan.transform_up_with_subqueries(|plan| {
+            let (names, schema) = (NamePreserver::new(&plan), merge_schema(&plan.inputs()));
+            let mended = plan.map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(mend(expr, &schema)?.update_data(|expr| name.restore(expr)))
+            })?;
+            // A function may give null where a cast of the same value could not.
+            mended.map_data(LogicalPlan::recompute_schema)
+        });
+        Ok(rewritten?.data)
+    }
+}
+
+pub(super) fn mend(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    expr.transform_down(|mut expr| {
+        let changed = match &mut expr {
+            Expr::Cast(cast) if needs_care(cast, schema) => {
+                let exact = Conversion::Cast(cast.field.data_type().clone()).function();
+                return Ok(Transformed::yes(exact.call(vec![*cast.expr.clone()])));
+            }
+            Expr::ScalarFunction(call) if call.name() == "get_field" => as_map_key(&mut call.args, schema),
+            Expr::BinaryExpr(binary) if binary.op.negate().is_some() => {
+                compare(vec![&mut binary.left, &mut binary.right], schema)
+            }
+            Expr::Between(range) => compare(vec![&mut range.expr, &mut range.low, &mut range.high], schema),
+            Expr::InList(list) => compare(list.list.iter_mut().chain([&mut *list.expr]).collect(), schema),
+            _ => false,
+        };
+        Ok(Transformed::new_transformed(expr, changed))
+    })
+}
+
+fn needs_care(Cast { expr, field }: &Cast, schema: &DFSchema) -> bool {
+    match (expr.get_type(schema), field.data_type()) {
+        (Ok(from), to) if from.is_floating() => to.is_decimal(),
+        // Left alone, `CAST(price AS INT) = 2` would be simplified to `price = 2.00`.
+        (Ok(DataType::Decimal128(_, scale)), DataType::Decimal128(_, fewer)) => *fewer < scale,
+        (Ok(DataType::Decimal128(_, scale)), to) if to.is_integer() => scale > 0,
+        (Ok(from), to) => from.is_decimal() && to.is_floating() && !expr.any_column_refs(),
+        _ => false,
+    }
+}
+
+/// `m[7]` has a BIGINT for its key, which DataFusion will not look up in a map with INT keys.
+fn as_map_key(arguments: &mut [Expr], schema: &DFSchema) -> bool {
+    let [map, Expr::Literal(key, _)] = arguments else { return false };
+    let Ok(DataType::Map(entry, _)) = map.get_type(schema) else { return false };
+    let DataType::Struct(pair) = entry.data_type() else { return false };
+    let same_value = |cast: &ScalarValue| cast.cast_to(&key.data_type()).is_ok_and(|back| back == *key);
+    key.cast_to(pair[0].data_type()).ok().filter(same_value).map(|cast| *key = cast).is_some()
+}
+
+/// Gives the operands of a comparison a better common type, if they were all cast to a poor one.
+fn compare(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
+    let uncast = |operand: &Expr| match operand {
+        Expr::Cast(Cast { expr, field }) => {
+            Some((*expr.clone(), expr.get_type(schema).ok()?, field.data_type().clone()))
+        }
+        _ => None,
+    };
+    let Some(sources) = operands.iter().map(|operand| uncast(operand)).collect::<Option<Vec<_>>>() else {
+        return false;
+    };
+    let is_coarse = |kind: &DataType| match kind {
+        DataType::Timestamp(unit, _) => *unit != TimeUnit::Nanosecond,
+        other => *other == DataType::Date32 || other.is_string(),
+    };
+    let better = match &sources[0].2 {
+        // Nanoseconds cannot hold 9999-12-31.
+        DataType::Timestamp(TimeUnit::Nanosecond, zone)
+            if sources.iter().all(|(_, from, _)| is_coarse(from)) =>
+        {
+            DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+        }
+        // No decimal holds every float. A scale this high is coercion's choice, not the user's.
+        DataType::Decimal128(_, 7..)
+            if sources.iter().any(|(expr, from, _)| from.is_floating() && expr.any_column_refs()) =>
+        {
+            DataType::Float64
+        }
+        _ => return false,
+    };
+    for (operand, (source, ..)) in operands.into_iter().zip(sources) {
+        *operand = Expr::Cast(Cast::new(source.into(), better.clone()));
+    }
+    true
+}
