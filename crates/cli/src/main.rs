@@ -30,9 +30,6 @@ use crate::arguments::{Arguments, Command, LogFormat};
 use crate::failure::{Failure, Result};
 use crate::runner::Runner;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     let arguments = Arguments::from_command_line();
     start_logging(&arguments);

@@ -21,7 +21,8 @@ const ROW_GROUP_BYTES: u64 = 128 << 20;
 /// Engines hand out work by row group, so one of many million rows would idle their other cores.
 const ROW_GROUP_ROWS: u64 = 1 << 20;
 const PAGE_BYTES: usize = 1 << 20;
-const PAGE_ROWS: usize = 20_000;
+/// Java stops at 20,000, and DuckDB scans such pages an eighth slower.
+const PAGE_ROWS: usize = 1 << 17;
 const DICTIONARY_BYTES: usize = 2 << 20;
 const ZSTD_LEVEL: i32 = 3;
 const COLUMNS_WITH_METRICS: u64 = 100;

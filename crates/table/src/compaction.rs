@@ -220,8 +220,14 @@ pub async fn merge(
     budget: Budget,
     tally: Arc<Tally>,
 ) -> Result<Vec<NewFile>> {
-    let compactor =
-        Compactor { format: target.format.clone(), storage: target.staging.clone(), budget, tally };
+    let total_rows = groups.iter().flat_map(|group| &group.inputs).map(|input| input.rows).sum();
+    let compactor = Compactor {
+        format: target.format.clone(),
+        storage: target.staging.clone(),
+        budget,
+        tally,
+        total_rows,
+    };
     let rewrite = move |group: Group| {
         let (compactor, target) = (compactor.clone(), target.clone());
         let task = pool::spawn(async move {

@@ -24,6 +24,11 @@ const PARALLEL_READS: usize = 8;
 /// The footers of the inputs are in memory while their row group is built.
 const FOOTER_BYTES_PER_LEAF: u64 = 512;
 
+/// A small table still gets this many row groups, so that engines can scan it on several cores,
+/// as long as each has enough rows to compress well.
+const MIN_ROW_GROUPS: u64 = 4;
+const MIN_ROW_GROUP_ROWS: u64 = 1 << 17;
+
 /// Running totals, for progress and EXPLAIN ANALYZE.
 #[derive(Debug, Default)]
 pub struct Tally {
@@ -58,6 +63,8 @@ pub struct Compactor {
     pub storage: Arc<dyn Storage>,
     pub budget: Budget,
     pub tally: Arc<Tally>,
+    /// The rows of all the partitions that are being rewritten.
+    pub total_rows: u64,
 }
 
 /// Some rows of an input file.
@@ -84,9 +91,7 @@ impl Compactor {
     ) -> Result<Vec<WrittenFile>> {
         let total: u64 = inputs.iter().map(|input| input.size).sum();
         // Columns are built side by side, so a pack keeps at least two threads busy.
-        let (sender, mut building) = tokio::sync::mpsc::channel(
-            std::env::var("CAP").map_or(pool::threads().div_ceil(2), |v| v.parse().unwrap()),
-        );
+        let (sender, mut building) = tokio::sync::mpsc::channel(pool::threads().div_ceil(2));
         let mut series = Series::new(self.format.clone(), destination);
         let start = async {
             // Moved in, so that the writer sees the channel close when the last pack has started.
@@ -122,12 +127,18 @@ impl Compactor {
 
     fn packs(&self, inputs: Vec<Arc<Input>>) -> impl Stream<Item = Result<Pack>> + Send + use<> {
         let (this, format) = (self.clone(), self.format.clone());
+        let most =
+            self.total_rows.div_ceil(MIN_ROW_GROUPS).max(MIN_ROW_GROUP_ROWS).min(format.row_group_rows);
+        let rows: u64 = inputs.iter().map(|input| input.rows).sum();
+        let even_share = rows.div_ceil(rows.div_ceil(most).max(1));
         let parts = stream::iter(inputs).map(move |input| this.clone().parts(input)).buffered(PARALLEL_READS);
         let mut open = Pack::default();
         let ended = parts.map_ok(Some).chain(stream::iter([Ok(None)]));
         let packed = ended.map_ok(move |parts: Option<Vec<Pack>>| {
             let full = match parts {
-                Some(parts) => parts.into_iter().filter_map(|part| open.add(part, &format)).collect(),
+                Some(parts) => {
+                    parts.into_iter().filter_map(|part| open.add(part, even_share, &format)).collect()
+                }
                 None => Vec::from_iter((!open.parts.is_empty()).then(|| std::mem::take(&mut open))),
             };
             stream::iter(full.into_iter().map(Ok))
@@ -156,14 +167,14 @@ fn stands_alone(format: &Format, rows: u64, bytes: u64) -> bool {
 }
 
 impl Pack {
-    /// Takes in `part`, and returns a pack if one is complete.
-    fn add(&mut self, mut part: Pack, format: &Format) -> Option<Pack> {
+    /// Takes in `part`, and returns a pack if one is complete. `aim` is a number of rows.
+    fn add(&mut self, mut part: Pack, aim: u64, format: &Format) -> Option<Pack> {
         if stands_alone(format, part.rows, part.bytes) {
             return Some(part);
         }
         let fits = self.rows + part.rows <= format.row_group_rows
             && self.bytes + part.bytes <= format.row_group_bytes;
-        if !fits && !self.parts.is_empty() {
+        if (!fits || self.rows >= aim.max(1)) && !self.parts.is_empty() {
             return Some(std::mem::replace(self, part));
         }
         self.parts.append(&mut part.parts);

@@ -34,8 +34,13 @@ async fn compact(table: &TableMetadata, target: u64, inputs: &[(Vec<u8>, usize)]
     };
     let (storage, tally) = (Arc::new(LocalStorage), Arc::new(Tally::default()));
     let format = Arc::new(Format::new(table, SizeRange::around(target))?);
-    let compactor =
-        Compactor { format, storage: storage.clone(), budget: Budget::new(1 << 20), tally: tally.clone() };
+    let compactor = Compactor {
+        format,
+        storage: storage.clone(),
+        budget: Budget::new(1 << 20),
+        tally: tally.clone(),
+        total_rows: 0,
+    };
     let destination = Destination { storage, folder: Location::of_path(folder.path()).unwrap() };
     let files = compactor.rewrite(inputs.iter().enumerate().map(store).collect(), destination).await?;
     let read = |file: WrittenFile| {
