@@ -129,6 +129,20 @@ def test_page_merge_decodes_no_column_of_the_usual_encodings(lake, layout):
     assert not optimize_by(lake, MERGE)["reencoded"]
 
 
+@pytest.mark.parametrize("layout", [PLAIN, V2 | PLAIN, V2], ids=["v1", "v2", "v2-dictionary"])
+def test_pages_that_pass_through_compressed_are_read_beside_new_ones(lake, layout):
+    """Pages as long as the table's limit pass through once the dictionary is full."""
+    load(lake, [layout | {"data_page_size": 2**20, "row_group_size": 700}] * 5)
+    last = max(live_paths(lake.table()))
+    ids = pq.read_metadata(last).row_group(0).column(ROWS.column_names.index("id"))
+    start = (ids.dictionary_page_offset or ids.data_page_offset) + 300
+    compressed = last.read_bytes()[start : start + 200]
+    optimize_by(lake, MERGE)
+    assert compressed in live_paths(lake.table())[0].read_bytes()
+    assert_true_metrics(lake.table())
+    assert_read_by_all(lake)
+
+
 @pytest.mark.parametrize("method", [MERGE, COPY])
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_files_that_spark_wrote_are_merged_and_copied(lake, version, method):

@@ -36,10 +36,11 @@ def test_delete_files_stop_reads_and_compaction_but_not_expiry(lake):
     lake.assert_rows(events(range(2, 12)), engines=["spark", "pyiceberg"])
 
 
-def test_files_without_field_ids_are_refused_and_not_read_as_nulls(lake, tmp_path):
+def test_files_without_field_ids_or_a_mapping_are_not_read_as_nulls(lake, tmp_path):
     table = lake.load(events([0]))
     pq.write_table(events([1]), tmp_path / "imported.parquet")
     table.add_files([f"file://{tmp_path}/imported.parquet"])
+    lake.sql("ALTER TABLE db.t UNSET TBLPROPERTIES ('schema.name-mapping.default')")
     for statement in ["SELECT * FROM db.t", "OPTIMIZE TABLE db.t (MIN_INPUT_FILES = 2)"]:
         lake.assert_refused(statement, "name mapping")
 

@@ -31,6 +31,9 @@ use crate::failure::{Failure, Result};
 use crate::runner::Runner;
 
 fn main() -> ExitCode {
+    // glibc hands free memory back to the kernel once it has twice the largest block freed so far. Freeing a
+    // large one now, untouched, stops it doing so after every row group, only to fault the pages in again.
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(30 << 20)));
     let arguments = Arguments::from_command_line();
     start_logging(&arguments);
     // Planning recurses deeply, and the size of the main thread's stack is not ours to choose.

@@ -133,14 +133,10 @@ impl Write for EagerFile {
         let count = self.file.write(content)?;
         self.written += count as u64;
         if self.written - self.on_its_way >= WRITEBACK_BYTES {
-            // Linux answers this advice by starting to write dirty pages. It is only advice.
+            // Linux answers this advice by starting to write dirty pages, and by dropping those that
+            // are written, so that a large rewrite does not push other files out of the cache.
             #[cfg(target_os = "linux")]
-            let _ = rustix::fs::fadvise(
-                &self.file,
-                self.on_its_way,
-                std::num::NonZeroU64::new(self.written - self.on_its_way),
-                rustix::fs::Advice::DontNeed,
-            );
+            let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
             self.on_its_way = self.written;
         }
         Ok(count)

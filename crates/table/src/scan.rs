@@ -7,9 +7,10 @@ use std::sync::Arc;
 use bergsql_datafile::read::{ColumnStatistics, Input};
 use bergsql_datafile::value::{self, Order, Value};
 use futures::TryStreamExt;
-use iceberg::spec::{PrimitiveType, Transform};
+use iceberg::spec::{NameMapping, PrimitiveType, Transform};
 use itertools::Itertools;
 
+use crate::alter::name_mapping;
 use crate::manifest::{Content, DataFile, Entry, Manifest, PartitionSummary};
 use crate::partition::{Field, Partition, Partitioning, source_range};
 use crate::{Error, Result, Table};
@@ -111,6 +112,7 @@ pub struct LiveFile {
     pub(crate) file: Arc<DataFile>,
     pub(crate) sequence_number: i64,
     pub partitioning: Arc<Partitioning>,
+    name_mapping: Option<Arc<NameMapping>>,
 }
 
 impl LiveFile {
@@ -180,6 +182,7 @@ impl LiveFile {
         Ok(Arc::new(Input {
             location: file.location.clone(),
             size: file.size,
+            name_mapping: self.name_mapping.clone(),
             rows: file.rows,
             constants: identities
                 .filter_map(|(field, value)| Some((field.source_id, value.clone()?)))
@@ -214,6 +217,8 @@ impl Table {
         manifests.reverse();
         manifests.extend(deletes);
 
+        let name_mapping =
+            self.state.property(name_mapping::PROPERTY).map(name_mapping::parse).transpose()?.map(Arc::new);
         let mut files = Vec::new();
         let mut read = self.live_entries(manifests);
         while let Some((manifest, entries)) = read.try_next().await? {
@@ -227,6 +232,7 @@ impl Table {
                 file: file.clone(),
                 sequence_number: sequence_number.unwrap_or(0),
                 partitioning: specs[&manifest.spec_id].clone(),
+                name_mapping: name_mapping.clone(),
             }));
         }
         files.sort_by_key(|file| file.sequence_number);

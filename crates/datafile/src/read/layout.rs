@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use arrow::datatypes::{DataType, FieldRef, Schema};
 use iceberg::spec::PrimitiveType;
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit, Type as Physical};
 use parquet::schema::types::{SchemaDescriptor, Type as Node};
@@ -18,18 +19,12 @@ fn id_of(node: &Node) -> Option<i32> {
 
 pub(super) fn unidentified(input: &Input, column: &str) -> Error {
     Error::Unsupported(format!(
-        "data file {} has no field id for column \"{column}\", and name mapping is not supported",
+        "data file {} has no field id for column \"{column}\", and the table has no name mapping",
         input.location
     ))
 }
 
 pub(super) fn roots_by_id(input: &Input, schema: &SchemaDescriptor) -> Result<HashMap<i32, usize>> {
-    if let Some(column) = schema.columns().iter().find(|column| column.physical_type() == Physical::INT96) {
-        let (location, name) = (&input.location, column.path());
-        return Err(Error::Unsupported(format!(
-            "data file {location} stores {name} as INT96, which is not supported"
-        )));
-    }
     let mut roots = HashMap::new();
     for (position, node) in schema.root_schema().get_fields().iter().enumerate() {
         let id = id_of(node).ok_or_else(|| unidentified(input, node.name()))?;
@@ -38,6 +33,30 @@ pub(super) fn roots_by_id(input: &Input, schema: &SchemaDescriptor) -> Result<Ha
         }
     }
     Ok(roots)
+}
+
+/// `None` if the file has no INT96 column. Read as nanoseconds, one would wrap round outside the
+/// years 1677 to 2262.
+pub(super) fn int96_as_microseconds(inferred: &Schema, stored: &SchemaDescriptor) -> Option<Schema> {
+    fn adjust(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
+        let kind = match field.data_type() {
+            DataType::Struct(fields) => {
+                DataType::Struct(fields.iter().map(|field| adjust(field, is_int96)).collect())
+            }
+            DataType::List(item) => DataType::List(adjust(item, is_int96)),
+            DataType::Map(entry, sorted) => DataType::Map(adjust(entry, is_int96), *sorted),
+            _ if is_int96.next() == Some(true) => {
+                DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, None)
+            }
+            leaf => leaf.clone(),
+        };
+        field.as_ref().clone().with_data_type(kind).into()
+    }
+    let mut is_int96 = stored.columns().iter().map(|column| column.physical_type() == Physical::INT96);
+    let has_any = is_int96.clone().any(|is_int96| is_int96);
+    has_any.then(|| {
+        Schema::new(Vec::from_iter(inferred.fields().iter().map(|field| adjust(field, &mut is_int96))))
+    })
 }
 
 /// Whether the stored values of `node` are values of `kind` as they stand.

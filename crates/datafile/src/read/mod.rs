@@ -2,6 +2,7 @@
 
 mod conform;
 mod layout;
+mod name_mapping;
 mod source;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};

@@ -6,14 +6,16 @@ use std::sync::{Arc, OnceLock};
 
 use bergsql_storage::{Location, Storage};
 use bytes::{Buf, Bytes};
-use iceberg::spec::PrimitiveType;
+use iceberg::spec::{NameMapping, PrimitiveType};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{
+    PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+};
 use parquet::file::reader::{ChunkReader, Length};
 use serde::{Deserialize, Serialize};
 
-use super::{guarded, layout};
+use super::{guarded, layout, name_mapping};
 use crate::chunk::Summary;
 use crate::value::Value;
 use crate::{Error, Result};
@@ -32,6 +34,8 @@ pub struct Input {
     pub constants: Vec<(i32, Value)>,
     /// The fields known to hold no NaN.
     pub nan_free: Vec<i32>,
+    /// The table's, for a file without field ids.
+    pub name_mapping: Option<Arc<NameMapping>>,
 }
 
 /// What a footer says about one top-level column in one row group. Bounds are Iceberg values.
@@ -161,7 +165,15 @@ impl Source {
         }
         // The Arrow schema that some writers embed says how they held the data, not what it is.
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let footer = guarded(&self.input, || ArrowReaderMetadata::try_new(self.footer.clone(), options))?;
+        let footer = guarded(&self.input, || {
+            let inferred = ArrowReaderMetadata::try_new(self.footer.clone(), options.clone())?;
+            match layout::int96_as_microseconds(inferred.schema(), inferred.parquet_schema()) {
+                Some(schema) => {
+                    ArrowReaderMetadata::try_new(self.footer.clone(), options.with_schema(schema.into()))
+                }
+                None => Ok(inferred),
+            }
+        })?;
         Ok(self.arrow_footer.get_or_init(|| footer).clone())
     }
 }
@@ -184,14 +196,22 @@ fn parse_footer(
         let cause = format!("it is truncated: it has {size} bytes, but the manifest says {}", input.size);
         return Err(Error::damaged(&input.location, cause));
     }
-    let parsed = guarded(input, || {
-        let mut reader = ParquetMetaDataReader::new().with_column_index_policy(indexes);
+    let parse = |options| {
+        let mut reader =
+            ParquetMetaDataReader::new().with_column_index_policy(indexes).with_metadata_options(options);
         match reader.try_parse_sized(content, size) {
             Err(ParquetError::NeedMoreData(needed)) if *start > 0 && needed > content.len() => {
                 Ok(Err(needed as u64))
             }
             parsed => parsed.and_then(|()| reader.finish()).map(Ok),
         }
+    };
+    let parsed = guarded(input, || match (parse(None)?, &input.name_mapping) {
+        (Ok(footer), Some(mapping)) if name_mapping::lacks_ids(footer.file_metadata().schema_descr()) => {
+            let schema = name_mapping::with_ids(footer.file_metadata().schema_descr(), mapping)?;
+            parse(Some(ParquetMetaDataOptions::new().with_schema(schema.into())))
+        }
+        (parsed, _) => Ok(parsed),
     })?;
     let mut chunks = parsed.iter().flat_map(|footer| footer.row_groups()).flat_map(|group| group.columns());
     if chunks.any(|chunk| {

@@ -30,7 +30,14 @@ async fn compact(table: &TableMetadata, target: u64, inputs: &[(Vec<u8>, usize)]
         let path = folder.path().join(format!("input-{index}.parquet"));
         std::fs::write(&path, content).unwrap();
         let (location, size, rows) = (Location::of_path(&path).unwrap(), content.len() as u64, *rows as u64);
-        Arc::new(Input { location, size, rows, constants: Vec::new(), nan_free: Vec::new() })
+        Arc::new(Input {
+            location,
+            size,
+            rows,
+            constants: Vec::new(),
+            nan_free: Vec::new(),
+            name_mapping: None,
+        })
     };
     let (storage, tally) = (Arc::new(LocalStorage), Arc::new(Tally::default()));
     let format = Arc::new(Format::new(table, SizeRange::around(target))?);

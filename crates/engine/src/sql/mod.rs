@@ -8,6 +8,7 @@ mod identifiers;
 mod literals;
 mod relations;
 mod twins;
+mod values;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -104,10 +105,14 @@ impl Planner {
                 build(self).and_then(|plan| plan.get_parameter_types()).unwrap_or_default(),
             );
         }
-        let plan = build(self)?;
-        match &self.parameters {
-            Some(values) if !self.parameter_types.is_empty() => {
-                Ok(plan.with_param_values(self.parameter_values(values)?)?)
+        let plan = match (build(self)?, &self.parameters) {
+            (plan, None) => return Ok(plan),
+            (plan, Some(_)) if self.parameter_types.is_empty() => plan,
+            (plan, Some(values)) => plan.with_param_values(self.parameter_values(values)?)?,
+        };
+        match &plan {
+            LogicalPlan::Values(rows) if !target.is_empty() => {
+                Ok(values::to_table(&self.datafusion, rows)?.unwrap_or(plan))
             }
             _ => Ok(plan),
         }

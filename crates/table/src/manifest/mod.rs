@@ -28,6 +28,9 @@ use crate::{Error, Result, Table};
 /// Small metadata files are read this many at a time.
 pub const PARALLEL_READS: usize = 32;
 
+/// Decoding one this small takes less time than handing it to another thread.
+const SMALL_MANIFEST_BYTES: usize = 16 << 10;
+
 const CHECK_TOTALS: &str = "read.check-snapshot-totals";
 
 /// The live entries of manifests that have been read. Manifests never change.
@@ -76,12 +79,12 @@ impl Table {
     pub(crate) async fn read_entries(&self, manifest: &Manifest) -> Result<Vec<Entry>> {
         let partitioning = Partitioning::of_spec(self.metadata(), manifest.spec_id)?;
         let content = self.environment.storage.read(&manifest.location).await?;
-        let manifest = manifest.clone();
-        pool::run(move || {
+        let (is_small, manifest) = (content.len() < SMALL_MANIFEST_BYTES, manifest.clone());
+        let decode = move || {
             let entries = read::decode_manifest(&content, &manifest, &partitioning);
             entries.map_err(|cause| Error::Damaged { what: "manifest", location: manifest.location, cause })
-        })
-        .await
+        };
+        if is_small { decode() } else { pool::run(decode).await }
     }
 
     /// The live entries of each of `manifests`, in order.
