@@ -244,3 +244,14 @@ async fn old_metadata_files_go_only_when_the_table_says_so() {
     lake.run("ALTER TABLE t UNSET TBLPROPERTIES ('write.metadata.delete-after-commit.enabled')").await;
     assert_eq!((lake.files_ending(".json").len(), lake.ids().await.len()), (4, 4));
 }
+
+#[tokio::test]
+async fn a_new_table_never_shares_a_folder_with_another() {
+    let lake = Lake::with_files(1).await;
+    let copied = lake.run("SHOW CREATE TABLE t").await[0].replacen("\"t\"", "u", 1);
+    assert!(lake.refusal(&copied).await.contains("already holds a table"));
+    let first = lake.state().await.location();
+    lake.run("DROP TABLE t").await;
+    lake.run("CREATE TABLE t (id BIGINT)").await;
+    assert_ne!(lake.state().await.location(), first);
+}

@@ -80,6 +80,15 @@ async fn rows_larger_than_the_maximum_do_not_keep_it_busy() {
 }
 
 #[tokio::test]
+async fn a_notice_says_what_a_limit_leaves_undone() {
+    let (rows, notices) = Lake::with_files(5).await.attempt("OPTIMIZE TABLE t (MAX_FILES 3)").await.unwrap();
+    assert!(
+        rows[0].starts_with("3 0 1 5 3 ") && notices[0].contains("leaves 2 files"),
+        "{rows:?} {notices:?}"
+    );
+}
+
+#[tokio::test]
 async fn twenty_rounds_of_rewrites_and_appends_repeat_no_row() {
     let lake = Lake::with_files(0).await;
     for round in 0..20 {

@@ -212,8 +212,22 @@ impl From<DataFusionError> for Error {
             SchemaError(cause, _) => Self::from(&**cause),
             ArrowError(cause, _) => Self::from(&**cause),
             SQL(..) => Self::new(Kind::Syntax, root.message()),
-            NotImplemented(message) => Self::new(Kind::Unsupported, message),
-            Plan(message) => Self::new(Kind::InvalidQuery, message),
+            // The rest of this message is a dump of DataFusion's structures.
+            NotImplemented(message)
+                if message.starts_with("Physical plan does not support logical expression") =>
+            {
+                Self::new(
+                    Kind::Unsupported,
+                    "this kind of subquery or lateral reference is not supported in this place",
+                )
+                .with_hint("write it as a join, or put unnest() in the select list".to_owned())
+            }
+            NotImplemented(message) => Self::new(Kind::Unsupported, format!("not supported: {message}")),
+            // A call that fits no signature is the user's to mend, whatever came before.
+            Plan(message) => Self::new(
+                Kind::InvalidQuery,
+                message.find("No function matches").map_or(&**message, |at| &message[at..]),
+            ),
             Execution(message) => Self::new(Kind::InvalidData, message),
             ResourcesExhausted(message) => {
                 Self::new(Kind::OutOfMemory, message).with_hint("raise --memory-limit".to_owned())

@@ -131,6 +131,8 @@ pub struct Plan {
     pub(crate) sequence_number: i64,
     pub sizes: SizeRange,
     pub groups: Vec<Group>,
+    /// Files that are due, and that the limits on bytes and files leave for another run.
+    pub postponed: usize,
 }
 
 impl Plan {
@@ -165,7 +167,7 @@ pub fn plan(table: &TableMetadata, files: &[LiveFile], policy: &Policy, format: 
     };
 
     let (mut bytes_left, mut files_left) = (policy.max_bytes, policy.max_files);
-    let mut planned = Vec::new();
+    let (due, mut planned) = (groups.iter().map(Vec::len).sum::<usize>(), Vec::<Group>::new());
     // Under a limit, the partitions with the most files gain the most.
     for files in groups.into_iter().sorted_by_key(|files| (Reverse(files.len()), files[0].partition())) {
         let (mut bytes, mut count) = (bytes_left, files_left);
@@ -192,7 +194,8 @@ pub fn plan(table: &TableMetadata, files: &[LiveFile], policy: &Policy, format: 
         });
     }
     let sequence_number = table.current_snapshot().map_or(0, |snapshot| snapshot.sequence_number());
-    Ok(Plan { sequence_number, sizes: policy.sizes, groups: planned })
+    let postponed = due - planned.iter().map(|group| group.inputs.len()).sum::<usize>();
+    Ok(Plan { sequence_number, sizes: policy.sizes, groups: planned, postponed })
 }
 
 /// Chosen from the manifests. The footers have the last word, row group by row group and column

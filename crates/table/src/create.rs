@@ -89,6 +89,14 @@ impl Definition {
         environment: Environment,
     ) -> Result<Table> {
         let location = match self.location.take() {
+            Some(location) if environment.storage.size(&location.join("metadata")).await?.is_some() => {
+                return Err(Error::invalid_with_hint(
+                    format!(
+                        "{location} already holds a table, and cleaning up either would destroy the other"
+                    ),
+                    "leave out LOCATION, or name another folder",
+                ));
+            }
             Some(location) => location,
             None => {
                 // A dropped or renamed table leaves its files, and two tables must not share a folder.

@@ -7,7 +7,9 @@ use bergsql_storage::Location;
 use bergsql_syntax::{self as syntax, CreateTable, Located, Name};
 use bergsql_table::create::Definition;
 use bergsql_table::{Activity, Staging};
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::sqlparser::ast::{Query, SelectItem, SetExpr};
 use iceberg::spec::{NestedField, Transform};
 use itertools::Itertools;
 
@@ -100,7 +102,12 @@ impl Planner {
             self.datafusion.config_options(),
             |_, _| {},
         )?;
-        let returned = || rows.schema().fields().iter().map(|field| returned_field(field)).try_collect();
+        let returned = || {
+            let field = |field: &FieldRef| {
+                Ok(NestedField { name: as_written(query, field.name()), ..returned_field(field)? })
+            };
+            rows.schema().fields().iter().map(field).collect::<Result<_>>()
+        };
         Ok((if declared.is_empty() { returned()? } else { declared }, Some(rows)))
     }
 
@@ -127,6 +134,21 @@ impl Planner {
             excuse(created, if_not_exists, Kind::TableExists, &activity)
         }))
     }
+}
+
+/// Planning changes the case of an unquoted alias.
+fn as_written(query: &Query, column: &str) -> String {
+    let mut first = &*query.body;
+    while let SetExpr::SetOperation { left, .. } = first {
+        first = left;
+    }
+    let alias = first.as_select().iter().flat_map(|select| &select.projection).find_map(|item| match item {
+        SelectItem::ExprWithAlias { alias, .. } if alias.value.to_lowercase() == column.to_lowercase() => {
+            Some(&*alias.value)
+        }
+        _ => None,
+    });
+    alias.unwrap_or(column).into()
 }
 
 fn definition(create: &CreateTable, columns: &[NestedField]) -> Result<Definition> {

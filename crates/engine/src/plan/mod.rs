@@ -23,6 +23,8 @@ use datafusion::execution::SessionState;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::scalar::ScalarValue;
 
+pub(crate) use types::type_name;
+
 use crate::error::{Error, Kind, Result};
 use crate::{Description, Output, Session};
 

@@ -18,6 +18,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlanBuilder;
+use iceberg::spec::Transform;
 use itertools::Itertools;
 
 use super::step::Step;
@@ -127,6 +128,10 @@ impl Planner {
             table.name(),
             ByteSize(plan.sizes.target)
         );
+        if plan.postponed > 0 {
+            self.activity
+                .notice(format!("MAX_BYTES or MAX_FILES leaves {} files for another run", plan.postponed));
+        }
         if optimize.dry_run {
             return Ok(Step::rows(("DryRunExec", detail), preview(&plan.groups, plan.sizes)));
         }
@@ -226,8 +231,26 @@ impl Planner {
 
     fn file_filter(&mut self, table: &Table, filter: &FileFilter) -> Result<Option<Pruner>> {
         let schema = IcebergTable::new(table.clone()).schema();
-        let predicate = self.predicate(&filter.predicate, schema.clone())?;
         let metadata = table.metadata();
+        let by_source = |error: Error| {
+            let mut derived = metadata
+                .default_partition_spec()
+                .fields()
+                .iter()
+                .filter(|field| field.transform != Transform::Identity);
+            let written = filter.predicate.value.to_string().to_lowercase();
+            let meant = derived.find(|field| {
+                written.contains(&field.name.to_lowercase())
+                    || written.contains(&format!("{}(", field.transform))
+            });
+            let source = meant.and_then(|field| metadata.current_schema().name_by_field_id(field.source_id));
+            error.with_hint(source.map(|source| {
+                format!(
+                    "pick partitions by a range of their column, as in {source} >= ... AND {source} < ..."
+                )
+            }))
+        };
+        let predicate = self.predicate(&filter.predicate, schema.clone()).map_err(by_source)?;
         let sources = metadata.partition_specs_iter().flat_map(|spec| spec.fields());
         let sources = sources
             .filter_map(|field| partition::path_to(metadata.current_schema(), field.source_id).ok())

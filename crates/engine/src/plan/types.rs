@@ -56,6 +56,12 @@ pub(super) fn returned_field(field: &Field) -> Result<NestedField> {
     Ok(NestedField::optional(0, field.name(), kind))
 }
 
+/// As CREATE TABLE spells it, if it can.
+pub(crate) fn type_name(returned: &DataType) -> String {
+    returned_type(returned)
+        .map_or_else(|| returned.to_string(), |kind| bergsql_table::inspect::type_name(&kind))
+}
+
 fn returned_type(returned: &DataType) -> Option<Type> {
     use DataType::*;
     Some(Type::Primitive(match returned {

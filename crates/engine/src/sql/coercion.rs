@@ -1,4 +1,4 @@
-//! Mends the casts that DataFusion's type coercion puts in, where they would give wrong answers.
+//! Mends expressions after DataFusion's type coercion, where they would give wrong answers.
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::config::ConfigOptions;
@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::scalar::ScalarValue;
 
-use super::Conversion;
+use super::{Conversion, arithmetic};
 
 #[derive(Debug)]
 pub(crate) struct ExactCasts;
@@ -45,6 +45,13 @@ pub(super) fn mend(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             Expr::BinaryExpr(binary) if binary.op.negate().is_some() => {
                 compare(vec![&mut binary.left, &mut binary.right], schema)
             }
+            Expr::BinaryExpr(binary)
+                if [&binary.left, &binary.right]
+                    .iter()
+                    .all(|side| side.get_type(schema).is_ok_and(|kind| kind.is_integer())) =>
+            {
+                return Ok(arithmetic::checked(binary).map_or(Transformed::no(expr), Transformed::yes));
+            }
             Expr::Between(range) => compare(vec![&mut range.expr, &mut range.low, &mut range.high], schema),
             Expr::InList(list) => compare(list.list.iter_mut().chain([&mut *list.expr]).collect(), schema),
             _ => false,
@@ -56,6 +63,7 @@ pub(super) fn mend(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
 fn needs_care(Cast { expr, field }: &Cast, schema: &DFSchema) -> bool {
     match (expr.get_type(schema), field.data_type()) {
         (Ok(from), to) if from.is_floating() => to.is_decimal(),
+        (Ok(DataType::Date32), DataType::Timestamp(TimeUnit::Nanosecond, _)) => true,
         // Left alone, `CAST(price AS INT) = 2` would be simplified to `price = 2.00`.
         (Ok(DataType::Decimal128(_, scale)), DataType::Decimal128(_, fewer)) => *fewer < scale,
         (Ok(DataType::Decimal128(_, scale)), to) if to.is_integer() => scale > 0,
@@ -73,31 +81,37 @@ fn as_map_key(arguments: &mut [Expr], schema: &DFSchema) -> bool {
     key.cast_to(pair[0].data_type()).ok().filter(same_value).map(|cast| *key = cast).is_some()
 }
 
-/// Gives the operands of a comparison a better common type, if they were all cast to a poor one.
+/// Gives the operands of a comparison a better common type, if they were cast to a poor one.
 fn compare(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
-    let uncast = |operand: &Expr| match operand {
-        Expr::Cast(Cast { expr, field }) => {
-            Some((*expr.clone(), expr.get_type(schema).ok()?, field.data_type().clone()))
-        }
-        _ => None,
+    let uncast = |operand: &Expr| {
+        let source = if let Expr::Cast(cast) = operand { &*cast.expr } else { operand };
+        Some((source.clone(), source.get_type(schema).ok()?, operand.get_type(schema).ok()?))
     };
+    let is_suspect =
+        |kind| matches!(kind, DataType::Timestamp(TimeUnit::Nanosecond, _) | DataType::Decimal128(..));
+    if !operands[0].get_type(schema).is_ok_and(is_suspect) {
+        return false;
+    }
     let Some(sources) = operands.iter().map(|operand| uncast(operand)).collect::<Option<Vec<_>>>() else {
         return false;
     };
+    let has_date = sources.iter().any(|(_, from, _)| *from == DataType::Date32);
+    let all_cast = sources.iter().all(|(_, from, to)| from != to);
     let is_coarse = |kind: &DataType| match kind {
         DataType::Timestamp(unit, _) => *unit != TimeUnit::Nanosecond,
-        other => *other == DataType::Date32 || other.is_string(),
+        other => other.is_string(),
     };
     let better = match &sources[0].2 {
         // Nanoseconds cannot hold 9999-12-31.
         DataType::Timestamp(TimeUnit::Nanosecond, zone)
-            if sources.iter().all(|(_, from, _)| is_coarse(from)) =>
+            if has_date || sources.iter().all(|(_, from, _)| is_coarse(from)) =>
         {
             DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
         }
         // No decimal holds every float. A scale this high is coercion's choice, not the user's.
         DataType::Decimal128(_, 7..)
-            if sources.iter().any(|(expr, from, _)| from.is_floating() && expr.any_column_refs()) =>
+            if all_cast
+                && sources.iter().any(|(expr, from, _)| from.is_floating() && expr.any_column_refs()) =>
         {
             DataType::Float64
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bergsql_table::Spelling;
 use datafusion::arrow::array::*;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Fields, Float32Type, Float64Type};
+use datafusion::arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, TimeUnit};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::DataFusionError;
 use datafusion::logical_expr::{
@@ -18,6 +18,7 @@ use datafusion::logical_expr::{
 use itertools::Itertools;
 
 use crate::error::{Error, Kind, Result};
+use crate::plan::type_name;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Conversion {
@@ -116,6 +117,8 @@ fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     match array.data_type() {
         DataType::Float32 if to.is_decimal() => cast(&text(array.as_primitive::<Float32Type>()), to),
         DataType::Float64 if to.is_decimal() => cast(&text(array.as_primitive::<Float64Type>()), to),
+        // Straight to nanoseconds, a date after 2262 would wrap round.
+        DataType::Date32 => cast(&cast(array, &DataType::Timestamp(TimeUnit::Microsecond, None))?, to),
         from if from.is_decimal() && to.is_floating() => cast(&cast(array, &DataType::Utf8)?, to),
         _ => cast(array, to),
     }
@@ -162,7 +165,7 @@ fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         _ => {
             return Err(Error::new(
                 Kind::InvalidQuery,
-                format!("it is of type {to}, and the value is of type {from}"),
+                format!("it is of type {}, and the value is of type {}", type_name(to), type_name(from)),
             ));
         }
     })

@@ -85,7 +85,6 @@ impl VisitorMut for Respeller {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        use JoinOperator::*;
         for item in &mut select.projection {
             match item {
                 SelectItem::ExprWithAlias { alias, .. } => self.ident(alias),
@@ -98,10 +97,7 @@ impl VisitorMut for Respeller {
             }
         }
         for join in select.from.iter_mut().flat_map(|table| &mut table.joins) {
-            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
-            | FullOuter(on) = &mut join.join_operator
-                && let JoinConstraint::Using(columns) = on
-            {
+            if let Some(JoinConstraint::Using(columns)) = super::joins::constraint(join) {
                 columns.iter_mut().for_each(|column| self.name(column));
             }
         }

@@ -1,10 +1,12 @@
 //! Queries and expressions: from sqlparser's trees to DataFusion's logical plans.
 
 mod arguments;
+mod arithmetic;
 mod coercion;
 mod context;
 mod convert;
 mod identifiers;
+mod joins;
 mod literals;
 mod relations;
 mod twins;
@@ -81,6 +83,7 @@ impl Planner {
         let mut query = query.clone();
         self.count_parameters(&query);
         let tables = self.resolve_relations(&mut query).await?;
+        joins::make_sound(&mut query)?;
         identifiers::respell(&mut query, tables.iter().map(|(name, table)| (name.table(), table.schema())));
         twins::name_apart(&mut query);
         literals::keep_exact(&mut query, self.schemas());
