@@ -33,6 +33,11 @@ class Leaf:
             values = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
         return [value for value in values.to_pylist() if value == value]
 
+    def has_disputed_order(self) -> bool:
+        """Java orders uuids as signed numbers, so no bounds across both halves suit all engines."""
+        is_uuid, numbers = self.values.type == pa.uuid(), self.numbers()
+        return is_uuid and min(numbers) < b"\x80" <= max(numbers)
+
 
 def assert_true_metrics(table: Table) -> None:
     files = live_files(table)
@@ -68,7 +73,7 @@ def _assert_iceberg_metrics(file: DataFile, leaf: Leaf, schema: Schema) -> None:
         from_bytes(kind, bounds[key]) if key in (bounds or {}) else None
         for bounds in (file.lower_bounds, file.upper_bounds)
     )
-    if not numbers:
+    if not numbers or leaf.has_disputed_order():
         assert (lower, upper) == (None, None), name
     elif leaf.repeated or isinstance(kind, StringType | BinaryType):
         # A truncated value of the highest characters has no upper bound.
@@ -87,7 +92,8 @@ def _assert_parquet_statistics(chunk: pq.ColumnChunkMetaData, leaf: Leaf) -> Non
     if not statistics.has_min_max:
         # Writers may leave out the bounds of long text, and of floats among which is a NaN.
         has_nan = len(numbers) < len(leaf.values) - leaf.values.null_count
-        assert not numbers or has_nan or chunk.physical_type == "BYTE_ARRAY", name
+        is_text = chunk.physical_type == "BYTE_ARRAY"
+        assert not numbers or has_nan or is_text or leaf.has_disputed_order(), name
         return
     lower, upper = statistics.min_raw, statistics.max_raw
     if pa.types.is_decimal(leaf.values.type):

@@ -5,9 +5,10 @@ from decimal import Decimal
 from urllib.parse import unquote_plus
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from testbed.warehouse import live_files, live_paths
+from testbed.warehouse import live_files, live_paths, local_path
 
 EPOCH = datetime(1970, 1, 1)
 MOMENTS = [
@@ -103,7 +104,8 @@ def test_uuids_fall_into_the_buckets_that_pyiceberg_computes(lake):
     table = lake.table()
     bucket = table.spec().fields[0].transform.transform(table.schema().find_type("token"))
     for file in live_files(table):
-        assert bucket(file.lower_bounds[2]) == bucket(file.upper_bounds[2]) == file.partition[0]
+        stored = pq.ParquetFile(local_path(file.file_path)).read()["token"].to_pylist()
+        assert {bucket(token) for token in stored} == {file.partition[0]}
     source = pa.table({"id": range(len(tokens)), "token": tokens})
     lake.assert_filters(
         source, [f"token = '{token}'" for token in tokens], engines=["bergsql", "pyiceberg"]

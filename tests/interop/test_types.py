@@ -119,7 +119,8 @@ def test_every_type_is_read_by_all_before_and_after_compaction(lake, writer, met
     lake.assert_rows(ROWS)
     assert_true_metrics(lake.table())
     filters = {f"token = '{HIGH_UUID}'": [2], f"token = '{LOW_UUID}'": [1]}
-    assert lake.matches("bergsql", list(filters)) == filters
+    for engine in ("bergsql", "spark"):
+        assert lake.matches(engine, list(filters)) == filters, engine
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -81,6 +81,8 @@ impl Summary {
                 let upper = value::shorten_upper(max, STATISTIC_LENGTH, text).unwrap_or_else(|| max.clone());
                 Some((value::shorten_lower(min, STATISTIC_LENGTH, text)?, upper))
             }
+            // Spark would skip the row group, and so miss rows that match.
+            PrimitiveType::Uuid if !value::is_uuid_range(min, max) => None,
             PrimitiveType::Float | PrimitiveType::Double => {
                 let signed = |bound: &Value, sign| match bound.split_last() {
                     Some((_, rest)) if value::float(bound) == Some(0.0) => [rest, &[sign]].concat(),

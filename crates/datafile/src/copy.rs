@@ -97,7 +97,9 @@ fn summary(leaf: &Leaf, input: &InputChunk) -> Option<Summary> {
         }
         _ => !leaf.order().is_nan(min) && !leaf.order().is_nan(max),
     };
-    (usable && !statistics.is_min_max_deprecated()).then_some(summary)
+    // Bounds that we would not write must not come in with a copy.
+    (usable && summary.stored_bounds(leaf).is_some() && !statistics.is_min_max_deprecated())
+        .then_some(summary)
 }
 
 /// Footers leave NaNs out of their bounds and do not count them, so the values must be looked at.

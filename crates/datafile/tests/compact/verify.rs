@@ -122,7 +122,10 @@ fn check_indexes(
             (Some((min, max)), Some((lower, upper))) => {
                 assert!(order.compare(&lower, &min).is_le() && order.compare(&upper, &max).is_ge(), "{name}");
             }
-            (bounds, stated) => assert!(nans > 0 || bounds.is_none() == stated.is_none(), "{name}"),
+            (Some((min, max)), None) => {
+                assert!(nans > 0 || (min.len() == 16 && !value::is_uuid_range(&min, &max)), "{name}")
+            }
+            (None, stated) => assert!(stated.is_none(), "{name}"),
         }
     };
     let mut first_row = 0;
