@@ -44,18 +44,18 @@ class Server:
 class Bergsql:
     binary: Path
     warehouse: Path
+    options: tuple[str, ...] = ()
 
     def sql(self, *statements: str) -> list[dict[str, Any]]:
         """Runs the statements in one process and returns the rows of them all."""
-        lines = self._run(statements).split("\n")
-        return [json.loads(line, parse_float=Decimal) for line in lines if line]
+        return _rows(self._run(statements))
 
-    def peak_memory(self, statement: str) -> int:
-        """Runs the statement and returns the process's peak resident bytes."""
+    def sql_and_peak_memory(self, statement: str) -> tuple[list[dict[str, Any]], int]:
+        """Runs the statement, and returns its rows and the process's peak resident bytes."""
         # A child of this process would report our own peak as its starting value.
         with tempfile.NamedTemporaryFile("r") as report:
-            self._run((statement,), "time", "--format=%M", f"--output={report.name}")
-            return int(report.read()) * 1024
+            output = self._run((statement,), "time", "--format=%M", f"--output={report.name}")
+            return _rows(output), int(report.read()) * 1024
 
     @contextmanager
     def serve(self) -> Iterator[Server]:
@@ -75,11 +75,15 @@ class Bergsql:
                 process.wait()
 
     def _command(self, *arguments: str) -> list[str]:
-        return [str(self.binary), "--warehouse", str(self.warehouse), *arguments]
+        return [str(self.binary), "--warehouse", str(self.warehouse), *self.options, *arguments]
 
     def _run(self, statements: tuple[str, ...], *launcher: str) -> str:
         scripts = [word for statement in statements for word in ("-c", statement)]
         return _output_of([*launcher, *self._command("--format", "json", *scripts)], failures=(1,))
+
+
+def _rows(output: str) -> list[dict[str, Any]]:
+    return [json.loads(line, parse_float=Decimal) for line in output.split("\n") if line]
 
 
 def _output_of(command: list[str], failures: tuple[int, ...]) -> str:

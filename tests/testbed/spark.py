@@ -4,6 +4,7 @@ import os
 import sys
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pyspark.sql import SparkSession
 
@@ -63,3 +64,20 @@ def jvm_pid() -> int:
     jvm = _root_session().sparkContext._jvm
     assert jvm is not None
     return int(jvm.java.lang.ProcessHandle.current().pid())
+
+
+def iceberg_package() -> Any:
+    """Java's `org.apache.iceberg`, for what Spark's SQL cannot say."""
+    jvm = _root_session().sparkContext._jvm
+    assert jvm is not None
+    return jvm.org.apache.iceberg
+
+
+def java_table(spark: SparkSession, name: str) -> Any:
+    # Iceberg looks a new catalog's settings up in the active session.
+    spark._jsparkSession.setActiveSession(spark._jsparkSession)
+    # Java finds only a catalog that the session has already used.
+    spark.sql("SHOW CURRENT NAMESPACE")
+    iceberg = iceberg_package()
+    catalog = iceberg.spark.Spark3Util.loadIcebergCatalog(spark._jsparkSession, CATALOG)
+    return catalog.loadTable(iceberg.catalog.TableIdentifier.parse(name))
