@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 
 from bench import rows
+from bench.cases import Case
 from bench.contenders import Compaction, Contender
 from bench.inputs import Input
 
@@ -46,33 +47,38 @@ class Result:
 
 
 def measure(
-    source: Input, contenders: dict[str, Contender], repeats: int, already_warm: set[str]
+    case: Case,
+    source: Input,
+    contenders: dict[str, Contender],
+    repeats: int,
+    already_warm: set[str],
 ) -> dict[str, Result]:
     """Contenders take turns, so that a slow spell of the machine falls on all of them."""
     source.fill_page_cache()
     for name, compact in contenders.items():
         if name not in already_warm:
             source.restore()
-            compact(source)
+            compact(case, source)
     results = {name: Result([]) for name in contenders}
     for _ in range(repeats):
         for name, compact in contenders.items():
             source.restore()
-            run = _examine(name, source, compact(source))
-            print(f"{source.case.name}: {name} {run.seconds:.2f} s", file=sys.stderr)
+            run = _examine(name, case, source, compact(case, source))
+            print(f"{case.name}: {name} {run.seconds:.2f} s", file=sys.stderr)
             results[name].runs.append(run)
     source.restore()
     return results
 
 
-def _examine(name: str, source: Input, output: Compaction) -> Run:
+def _examine(name: str, case: Case, source: Input, output: Compaction) -> Run:
     if kept := {file.name for file in source.files} & {file.name for file in output.files}:
-        raise SystemExit(f"{name} left {len(kept)} files of {source.case.name} as they were")
-    rows.expect(output.files, source.fingerprint, f"{name} on {source.case.name}")
+        raise SystemExit(f"{name} left {len(kept)} files of {case.name} as they were")
+    written = rows.parquet_source(output.files)
+    rows.expect(written, source.fingerprint, f"{name} on {case.name}")
     return Run(
         seconds=output.seconds,
         peak_memory=output.peak_memory,
         files=len(output.files),
         size=sum(file.stat().st_size for file in output.files),
-        scan_seconds=rows.scan_seconds(source.case.scan, output.files),
+        scan_seconds=rows.scan_seconds(case.scan, written),
     )

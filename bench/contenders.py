@@ -12,19 +12,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import deltalake
-import duckdb
 
-from bench.cases import TABLE, TARGET_FILE_BYTES, ZSTD_LEVEL
+from bench.cases import TABLE, TARGET_FILE_BYTES, ZSTD_LEVEL, Case
 from bench.inputs import Input
-from bench.rows import parquet_source
+from bench.rows import connect, parquet_source
 from testbed.bergsql import Bergsql
 from testbed.spark import jvm_pid, open_spark
 from testbed.warehouse import files_under
 
 OURS = "bergsql"
-NATIVE_PEERS = ["duckdb", "delta-rs"]
+DUCKDB = "duckdb"
+NATIVE_PEERS = [DUCKDB, "delta-rs"]
 SPARK = "spark"
 PEERS = [*NATIVE_PEERS, SPARK]
+STATEMENT = f"OPTIMIZE TABLE {TABLE}"
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,16 @@ class Compaction:
     files: list[Path]
 
 
-Contender = Callable[[Input], Compaction]
+Contender = Callable[[Case, Input], Compaction]
 
 
 def bergsql(binary: Path) -> Contender:
     """The whole process: start, plan, rewrite, sync, commit and exit."""
 
-    def compact(source: Input) -> Compaction:
+    def compact(case: Case, source: Input) -> Compaction:
         os.sync()
         start = time.perf_counter()
-        peak = Bergsql(binary, source.warehouse).peak_memory(f"OPTIMIZE TABLE {TABLE}")
+        _, peak = Bergsql(binary, source.warehouse).sql_and_peak_memory(STATEMENT)
         return Compaction(time.perf_counter() - start, peak, source.committed_files())
 
     return compact
@@ -53,20 +54,24 @@ def peer(name: str, workers: ExitStack) -> Contender:
     """DuckDB and delta-rs each get a process, so that no other's memory counts as theirs."""
     if name == SPARK:
         return _spark
-    worker = workers.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
-    function = {"duckdb": _duckdb, "delta-rs": _delta}[name]
-    return lambda source: worker.submit(function, source).result()
+    worker = workers.enter_context(new_process())
+    function = {DUCKDB: _duckdb, "delta-rs": _delta}[name]
+    return lambda _, source: worker.submit(function, source).result()
 
 
-def _spark(source: Input) -> Compaction:
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _spark(case: Case, source: Input) -> Compaction:
     spark = open_spark(source.warehouse)
-    if source.case.has_booleans:
+    if case.has_booleans:
         spark.conf.set("spark.sql.iceberg.vectorization.enabled", "false")
     # Connects to the catalog before the clock starts.
     spark.sql(f"DESCRIBE TABLE {TABLE}").collect()
     call = f"CALL system.rewrite_data_files(table => '{TABLE}')"
-    seconds = _time_until_synced(source.warehouse, lambda: spark.sql(call).collect())
-    return Compaction(seconds, _peak_memory(jvm_pid()), source.committed_files())
+    seconds = time_until_synced(source.warehouse, lambda: spark.sql(call).collect())
+    return Compaction(seconds, peak_memory(jvm_pid()), source.committed_files())
 
 
 def _duckdb(source: Input) -> Compaction:
@@ -85,10 +90,9 @@ def _duckdb(source: Input) -> Compaction:
                 f" FILE_SIZE_BYTES {TARGET_FILE_BYTES})"
             )
 
-    with duckdb.connect() as connection:
-        connection.execute("SET enable_progress_bar = false")
-        seconds = _time_until_synced(output, copy)
-    return Compaction(seconds, _peak_memory(os.getpid()), sorted(files_under(output)))
+    with connect() as connection:
+        seconds = time_until_synced(output, copy)
+    return Compaction(seconds, peak_memory(os.getpid()), sorted(files_under(output)))
 
 
 def _delta(source: Input) -> Compaction:
@@ -97,12 +101,12 @@ def _delta(source: Input) -> Compaction:
         table = deltalake.DeltaTable(source.delta)
         table.optimize.compact(target_size=TARGET_FILE_BYTES, writer_properties=writer)
 
-    seconds = _time_until_synced(source.delta, compact)
+    seconds = time_until_synced(source.delta, compact)
     files = [Path(file) for file in deltalake.DeltaTable(source.delta).file_uris()]
-    return Compaction(seconds, _peak_memory(os.getpid()), files)
+    return Compaction(seconds, peak_memory(os.getpid()), files)
 
 
-def _time_until_synced(folder: Path, work: Callable[[], object]) -> float:
+def time_until_synced(folder: Path, work: Callable[[], object]) -> float:
     """The time of `work`, plus that of syncing what it added. Finding the files is free."""
     before = files_under(folder)
     os.sync()
@@ -118,6 +122,6 @@ def _time_until_synced(folder: Path, work: Callable[[], object]) -> float:
     return working + time.perf_counter() - start
 
 
-def _peak_memory(pid: int) -> int:
+def peak_memory(pid: int) -> int:
     [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(kibibytes) * 1024

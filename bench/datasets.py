@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from testbed import CACHE
 
 
-def lineitem(pieces: int, scale: int = 1) -> Iterator[pa.Table]:
+def lineitem(pieces: int, scale: float = 1) -> Iterator[pa.Table]:
     """TPC-H lineitem in order of its key."""
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         options = [f"--scale-factor={scale}", f"--parts={pieces}", f"--output-dir={folder}"]

@@ -1,6 +1,6 @@
-"""Builds each case's input once, and lays out a pristine copy of it for every run.
+"""Builds each input once, and lays out a pristine copy of it for every run.
 
-A case's folder holds an Iceberg warehouse and a Delta table made of the same Parquet files.
+Its folder holds an Iceberg warehouse and, for bin-packing, a Delta table of the same files.
 Iceberg's paths are absolute, so the folder is built, and restored, where it will be used.
 """
 
@@ -10,7 +10,9 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import deltalake
@@ -35,14 +37,15 @@ PARTITION_FIELD = "year"
 
 @dataclass(frozen=True)
 class Input:
-    case: Case
+    name: str
+    # The table's data files, their size, and the fingerprint of its rows.
     files: list[Path]
     size: int
     fingerprint: str
 
     @property
     def folder(self) -> Path:
-        return _working(self.case)
+        return _working(self.name)
 
     @property
     def warehouse(self) -> Path:
@@ -54,55 +57,79 @@ class Input:
 
     def restore(self) -> None:
         """Discards what the last run did. Only the catalog is ever changed in place."""
+        _mirror(str(_pristine(self.name)), str(self.folder))
 
-        def copy(source: str, target: str) -> None:
-            (shutil.copy if source.endswith(".db") else os.link)(source, target)
-
-        shutil.rmtree(self.folder, ignore_errors=True)
-        shutil.copytree(_pristine(self.case), self.folder, copy_function=copy)
+    def table(self, name: str = TABLE) -> Table:
+        return open_catalog(self.warehouse).load_table(name)
 
     def committed_files(self, table: str = TABLE) -> list[Path]:
-        return live_paths(open_catalog(self.warehouse).load_table(table))
+        return live_paths(self.table(table))
 
     def fill_page_cache(self) -> None:
-        for file in files_under(_pristine(self.case)):
+        for file in files_under(_pristine(self.name)):
             file.read_bytes()
 
 
+# Fills a folder, and returns the table's data files and the fingerprint of its rows.
+Build = Callable[[Path], tuple[list[Path], str]]
+
+
 def prepare(case: Case) -> Input:
-    """The case's input, built unless the cache holds one made to the same recipe."""
-    record = _pristine(case).with_suffix(".json")
-    recipe = [str(_working(case)), case.pieces, case.commits, PROPERTIES]
+    return cached(case.name, [case.pieces, case.commits], partial(_build, case))
+
+
+def cached(name: str, recipe: list[object], build: Build) -> Input:
+    """The input of that name, built unless the cache holds one made to the same recipe."""
+    folder, pristine = _working(name), _pristine(name)
+    record = pristine.with_suffix(".json")
+    recipe = [str(folder), *recipe, PROPERTIES]
     if not record.exists() or json.loads(record.read_text())["recipe"] != recipe:
-        print(f"Building {case.name}", file=sys.stderr)
+        print(f"Building {name}", file=sys.stderr)
         record.unlink(missing_ok=True)
-        record.write_text(json.dumps({"recipe": recipe, **_build(case)}))
-    facts = json.loads(record.read_text())
-    return Input(case, [Path(file) for file in facts["files"]], facts["size"], facts["fingerprint"])
+        for stale in (folder, pristine):
+            shutil.rmtree(stale, ignore_errors=True)
+        files, fingerprint = build(folder)
+        facts = {
+            "recipe": recipe,
+            "files": [str(file) for file in files],
+            "size": sum(file.stat().st_size for file in files),
+            "fingerprint": fingerprint,
+        }
+        pristine.parent.mkdir(exist_ok=True)
+        folder.rename(pristine)
+        record.write_text(json.dumps(facts))
+    saved = json.loads(record.read_text())
+    return Input(name, [Path(file) for file in saved["files"]], saved["size"], saved["fingerprint"])
 
 
-def _working(case: Case) -> Path:
-    return CACHE / "bench" / "working" / case.name
+def _working(name: str) -> Path:
+    return CACHE / "bench" / "working" / name
 
 
-def _pristine(case: Case) -> Path:
-    return CACHE / "bench" / "pristine" / case.name
+def _pristine(name: str) -> Path:
+    return CACHE / "bench" / "pristine" / name
 
 
-def _build(case: Case) -> dict[str, object]:
-    folder, pristine = _working(case), _pristine(case)
-    for stale in (folder, pristine):
-        shutil.rmtree(stale, ignore_errors=True)
+def _mirror(source: str, target: str) -> None:
+    """Fills `target` with hard links, touching only what differs: there can be 100,000 files."""
+    Path(target).mkdir(parents=True, exist_ok=True)
+    present = {entry.name: entry for entry in os.scandir(target)}
+    for entry in os.scandir(source):
+        old, path = present.pop(entry.name, None), f"{target}/{entry.name}"
+        if entry.is_dir():
+            _mirror(entry.path, path)
+        elif old is None or old.inode() != entry.inode():
+            if old:
+                Path(path).unlink()
+            (shutil.copy if entry.name.endswith(".db") else os.link)(entry.path, path)
+    for extra in present.values():
+        (shutil.rmtree if extra.is_dir() else os.unlink)(extra.path)
+
+
+def _build(case: Case, folder: Path) -> tuple[list[Path], str]:
     files = sorted(live_paths(_write_iceberg(case, folder / "warehouse")), key=os.path.getmtime)
     _link_delta(case, files, folder / "delta")
-    facts = {
-        "files": [str(file) for file in files],
-        "size": sum(file.stat().st_size for file in files),
-        "fingerprint": rows.fingerprint(files),
-    }
-    pristine.parent.mkdir(exist_ok=True)
-    folder.rename(pristine)
-    return facts
+    return files, rows.fingerprint(rows.parquet_source(files))
 
 
 def _write_iceberg(case: Case, warehouse: Path) -> Table:

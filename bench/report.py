@@ -5,19 +5,24 @@ import platform
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 
-from bench.cases import PEAK_MEMORY_TARGET, SCAN_TARGET, TARGET_FILE_BYTES, ZSTD_LEVEL
+from bench.cases import PEAK_MEMORY_TARGET, SCAN_TARGET, TARGET_FILE_BYTES, ZSTD_LEVEL, Case
 from bench.compaction import Result
-from bench.contenders import NATIVE_PEERS, OURS, SPARK
+from bench.contenders import DUCKDB, NATIVE_PEERS, OURS, SPARK
 from bench.inputs import Input
+from bench.job_runs import JobResult
+from bench.jobs import TRINO, Job
+from testbed import trino
 
-Measured = list[tuple[Input, dict[str, Result]]]
+Measured = list[tuple[Case, Input, dict[str, Result]]]
+MeasuredJobs = list[tuple[Job, dict[str, JobResult]]]
 
 
 def setting(repeats: int) -> str:
     return (
         f"{len(os.sched_getaffinity(0))} cores ({platform.machine()}), median of {repeats}, zstd"
         f" level {ZSTD_LEVEL}, target file size {TARGET_FILE_BYTES // 2**20} MiB. DuckDB"
-        f" {version('duckdb')}, delta-rs {version('deltalake')}, Spark {version('pyspark')}."
+        f" {version('duckdb')}, delta-rs {version('deltalake')}, Spark {version('pyspark')}"
+        + (f", Trino {trino.version()}." if trino.is_installed() else ".")
     )
 
 
@@ -32,6 +37,16 @@ def ratios(measured: Measured) -> str:
     return _table(header, (_ratio_row(*case) for case in measured))
 
 
+def job_measurements(measured: MeasuredJobs) -> str:
+    header = ["Case", "Program", "Time", "Range", "Runs", "Peak memory", "Output", "Scan"]
+    return _table(header, (row for job in measured for row in _job_measurement_rows(*job)))
+
+
+def job_ratios(measured: MeasuredJobs) -> str:
+    header = ["Case", "Time", "Speed vs DuckDB", "Speed vs Spark", "Speed vs Trino", "Peak memory"]
+    return _table(header, (_job_ratio_row(*job) for job in measured))
+
+
 def statements(seconds: dict[str, dict[str, float]]) -> str:
     clients = list(next(iter(seconds.values())))
     return _table(
@@ -40,8 +55,7 @@ def statements(seconds: dict[str, dict[str, float]]) -> str:
     )
 
 
-def _measurement_rows(source: Input, results: dict[str, Result]) -> Iterator[list[str]]:
-    case = source.case
+def _measurement_rows(case: Case, source: Input, results: dict[str, Result]) -> Iterator[list[str]]:
     lead = [case.name, f"{_files(len(source.files), source.size)}, {case.commits:,} commits"]
     for name, result in results.items():
         times = [run.seconds for run in result.runs]
@@ -57,8 +71,8 @@ def _measurement_rows(source: Input, results: dict[str, Result]) -> Iterator[lis
         lead = ["", ""]
 
 
-def _ratio_row(source: Input, results: dict[str, Result]) -> list[str]:
-    case, ours = source.case, results[OURS]
+def _ratio_row(case: Case, source: Input, results: dict[str, Result]) -> list[str]:
+    ours = results[OURS]
     peers = [result for name, result in results.items() if name != OURS]
 
     def speed(names: list[str], target: int | None) -> str:
@@ -83,6 +97,36 @@ def _ratio_row(source: Input, results: dict[str, Result]) -> list[str]:
         _megabytes(ours.peak_memory)
         + _verdict(_megabytes(PEAK_MEMORY_TARGET), ours.peak_memory < PEAK_MEMORY_TARGET),
     ]
+
+
+def _job_measurement_rows(job: Job, results: dict[str, JobResult]) -> Iterator[list[str]]:
+    for name, result in results.items():
+        output = result.output
+        yield [
+            job.name if name == OURS else "",
+            name,
+            f"{result.seconds:.2f} s",
+            f"{min(result.times):.2f}-{max(result.times):.2f}",
+            str(len(result.times)),
+            _megabytes(result.peak_memory),
+            _files(output.files, output.size) if output else "",
+            f"{output.scan_seconds:.3f} s" if output else "",
+        ]
+
+
+def _job_ratio_row(job: Job, results: dict[str, JobResult]) -> list[str]:
+    ours = results[OURS]
+
+    def speed(name: str) -> str:
+        if name not in results:
+            return ""
+        ratio, target = results[name].seconds / ours.seconds, job.peers[name].target
+        return f"{ratio:.1f}x" + _verdict(f"{target}x", ratio >= target)
+
+    memory = _megabytes(ours.peak_memory)
+    if limit := job.memory_target:
+        memory += _verdict(_megabytes(limit), ours.peak_memory < limit)
+    return [job.name, f"{ours.seconds:.2f} s", *map(speed, [DUCKDB, SPARK, TRINO]), memory]
 
 
 def _verdict(target: str, met: bool) -> str:

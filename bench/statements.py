@@ -64,6 +64,6 @@ def _time_statements(source: Input, send: Callable[[str], object]) -> dict[str, 
         seconds[label] = time.perf_counter() - start
     if any(file.exists() for file in source.files):
         raise SystemExit("OPTIMIZE and VACUUM left some of the small files")
-    rows.expect(source.committed_files(), source.fingerprint, "OPTIMIZE")
-    rows.expect(source.committed_files(COPY), source.fingerprint, "INSERT")
+    for writer, table in {"OPTIMIZE": TABLE, "INSERT": COPY}.items():
+        rows.expect(rows.parquet_source(source.committed_files(table)), source.fingerprint, writer)
     return seconds
