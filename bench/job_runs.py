@@ -21,8 +21,8 @@ from testbed.bergsql import Bergsql
 from testbed.spark import jvm_pid, open_spark
 
 # A peer's first runs of a job are not counted, until they number this many or took this long.
-WARM_UP_RUNS = {DUCKDB: 1, SPARK: 5, TRINO: 5}
-WARM_UP_SECONDS = 5
+WARM_UP_RUNS = {DUCKDB: 1, SPARK: 5, TRINO: 10}
+WARM_UP_SECONDS = {DUCKDB: 0, SPARK: 5, TRINO: 15}
 # A run this long, in a JVM that has worked before, is mostly compiled code. It counts at once.
 LONG_RUN_SECONDS = 10
 # A peer stops repeating a job when its counted runs have taken this long.
@@ -104,7 +104,7 @@ def _first_counted_run(name: str, job: Job, source: Input, programs: Programs) -
         outcome = programs.run(name, job, source)
         if has_worked and outcome.seconds > LONG_RUN_SECONDS:
             return outcome
-        if (spent := spent + outcome.seconds) > WARM_UP_SECONDS:
+        if (spent := spent + outcome.seconds) > WARM_UP_SECONDS[name]:
             break
     return programs.run(name, job, source)
 
