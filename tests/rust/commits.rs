@@ -3,9 +3,7 @@
 use bergsql_engine::{Config, Engine};
 use futures::{FutureExt, StreamExt};
 
-use crate::lake::{DAY_MS, Lake, Mishap};
-
-const EXPIRE_ALL: &str = "VACUUM TABLE t EXPIRE SNAPSHOTS OLDER_THAN '2999-01-01'";
+use crate::lake::{DAY_MS, EXPIRE_ALL, Lake, Mishap};
 
 #[tokio::test]
 async fn appends_never_fail_a_compaction() {
@@ -19,10 +17,10 @@ async fn appends_never_fail_a_compaction() {
 }
 
 #[tokio::test]
-async fn a_compaction_that_loses_its_inputs_commits_nothing() {
+async fn a_compaction_that_loses_some_inputs_does_the_rest_again() {
     let lake = Lake::with_files(5).await;
     lake.rival_runs(&["OPTIMIZE TABLE t (MAX_FILES 2)"]);
-    assert_eq!(lake.error("OPTIMIZE TABLE t").await.sqlstate(), "40001");
+    assert_eq!(lake.number("OPTIMIZE TABLE t").await, 3);
     assert_eq!(lake.ids().await, [1, 2, 3, 4, 5]);
     lake.run(EXPIRE_ALL).await;
     assert_eq!(lake.stored_files(), lake.current_files().await);

@@ -83,7 +83,9 @@ async fn rows_larger_than_the_maximum_do_not_keep_it_busy() {
 async fn a_notice_says_what_a_limit_leaves_undone() {
     let (rows, notices) = Lake::with_files(5).await.attempt("OPTIMIZE TABLE t (MAX_FILES 3)").await.unwrap();
     assert!(
-        rows[0].starts_with("3 0 1 5 3 ") && notices[0].contains("leaves 2 files"),
+        rows[0].starts_with("3 0 1 5 3 ")
+            && notices[0].contains("leave 2 files")
+            && rows[0].split(' ').nth(8) == Some("2"),
         "{rows:?} {notices:?}"
     );
 }

@@ -81,18 +81,15 @@ async fn a_table_whose_metadata_is_gone_can_still_be_dropped() {
 }
 
 #[tokio::test]
-async fn format_version_3_is_refused_by_name_but_can_be_looked_at() {
+async fn an_encrypted_table_is_refused_by_name_but_can_be_looked_at() {
     let lake = Lake::with_files(5).await;
-    lake.edit_metadata(|metadata| {
-        (metadata["format-version"], metadata["next-row-id"]) = (3.into(), 0.into())
-    })
-    .await;
+    lake.edit_metadata(|metadata| metadata["properties"]["encryption.key-id"] = "k".into()).await;
     for sql in MAINTENANCE.into_iter().chain([
         "SELECT count(*) FROM t",
         "INSERT INTO t VALUES (1)",
         "ALTER TABLE t ADD COLUMN c INT",
     ]) {
-        assert_eq!(lake.refusal(sql).await, "table n.t uses format version 3, which is not supported");
+        assert_eq!(lake.refusal(sql).await, "table n.t is encrypted, which is not supported");
     }
     assert_eq!(lake.number("SELECT count(*) FROM table_files('t')").await, 5);
 }

@@ -3,9 +3,7 @@
 use futures::FutureExt;
 use serde_json::{Value, json};
 
-use crate::lake::{DAY_MS, Lake, Mishap};
-
-const EXPIRE_ALL: &str = "VACUUM TABLE t EXPIRE SNAPSHOTS OLDER_THAN '2999-01-01'";
+use crate::lake::{DAY_MS, EXPIRE_ALL, Lake, Mishap};
 
 async fn set_ref(lake: &Lake, name: &str, snapshot: i64, mut reference: Value) {
     reference["snapshot-id"] = snapshot.into();

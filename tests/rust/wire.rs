@@ -415,7 +415,7 @@ fn a_failed_transaction_accepts_only_its_end_and_stays_in_its_connection() {
     with_server(async |server| {
         let (client, other) = (server.connect().await, server.connect().await);
         for end in ["COMMIT", "ROLLBACK"] {
-            failure(&client, "BEGIN; CREATE NAMESPACE n").await;
+            failure(&client, "BEGIN; CREATE NAMESPACE n; SELECT nothing").await;
             assert_eq!(failure(&client, "SELECT 1").await.code(), &SqlState::IN_FAILED_SQL_TRANSACTION);
             assert_eq!(
                 client.query("SELECT 1", &[]).await.unwrap_err().code(),

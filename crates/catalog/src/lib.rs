@@ -1,5 +1,6 @@
 //! Names come in; table metadata goes out. Changes go in; one of three outcomes comes back.
 
+mod forms;
 mod metadata;
 mod name;
 mod sqlite;
@@ -10,6 +11,7 @@ use async_trait::async_trait;
 use bergsql_storage::{Location, Storage};
 use iceberg::{TableRequirement, TableUpdate};
 
+pub use forms::inline_manifests;
 pub use metadata::TableState;
 pub use name::{Namespace, TableName};
 pub use sqlite::SqliteCatalog;
@@ -26,6 +28,8 @@ pub enum Error {
     NamespaceExists(Namespace),
     #[error("table {0} already exists")]
     TableExists(TableName),
+    #[error("another writer changed table {0} meanwhile")]
+    TableChanged(TableName),
     #[error("namespace {0} is not empty")]
     NamespaceNotEmpty(Namespace),
     #[error("{0}")]
@@ -48,9 +52,25 @@ pub struct Change {
     pub updates: Vec<TableUpdate>,
 }
 
+#[derive(Debug, Clone)]
+pub enum Action {
+    CreateNamespace(Namespace),
+    /// Fails unless the namespace is empty.
+    DropNamespace(Namespace),
+    /// Creates the table if its state is staged.
+    Change(TableState, Change),
+    Rename {
+        from: TableName,
+        to: TableName,
+    },
+    /// Forgets the table, provided that it has the metadata file if one is given. Its files stay.
+    Drop(TableName, Option<Location>),
+}
+
 #[derive(Debug)]
 pub enum Outcome {
-    Committed(TableState),
+    /// The new state for each [`Action::Change`], in order.
+    Committed(Vec<TableState>),
     /// Another writer came first. The change certainly did not land and may be tried again.
     Rejected,
     /// The change may have landed, or may land later.
@@ -64,11 +84,6 @@ pub trait Catalog: Debug + Send + Sync {
     /// Every namespace, nested ones included, in order.
     async fn namespaces(&self) -> Result<Vec<Namespace>>;
 
-    async fn create_namespace(&self, namespace: &Namespace) -> Result<()>;
-
-    /// Fails unless the namespace is empty.
-    async fn drop_namespace(&self, namespace: &Namespace) -> Result<()>;
-
     /// The names of the tables directly in `namespace`, in order.
     async fn tables(&self, namespace: &Namespace) -> Result<Vec<String>>;
 
@@ -77,12 +92,10 @@ pub trait Catalog: Debug + Send + Sync {
     /// Where a new table goes unless its creator says otherwise.
     async fn default_location(&self, name: &TableName) -> Result<Location>;
 
-    /// Applies `change` to `base`, or creates the table if `base` is staged. Metadata files are
-    /// written through `files`. An `Err` means that nothing changed.
-    async fn commit(&self, base: &TableState, change: Change, files: &dyn Storage) -> Result<Outcome>;
+    /// Carries out all of `actions`, in order, or none. Metadata files are written through `files`.
+    /// An `Err` means that nothing changed.
+    async fn commit(&self, actions: Vec<Action>, files: &dyn Storage) -> Result<Outcome>;
 
-    async fn rename_table(&self, from: &TableName, to: &TableName) -> Result<()>;
-
-    /// Forgets the table. Its files stay.
-    async fn drop_table(&self, name: &TableName) -> Result<()>;
+    /// The file that holds the catalog itself, if it lies where tables may.
+    fn database(&self) -> Option<Location>;
 }

@@ -10,6 +10,7 @@ use iceberg::spec::{MAIN_BRANCH, SnapshotReference, SnapshotRetention, TableMeta
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::forms::{self, HiddenTypes};
 use crate::{Change, Error, Result, TableName};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -23,18 +24,26 @@ pub struct TableState {
     /// Branches and tags. They are kept here because `TableMetadata` cannot list them, and
     /// forgets all but `main` on a v1 table.
     pub refs: Arc<BTreeMap<String, SnapshotReference>>,
+    hidden_types: Arc<HiddenTypes>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Outline {
     format_version: u32,
+    table_uuid: Option<String>,
     refs: Option<BTreeMap<String, SnapshotReference>>,
 }
 
 impl TableState {
     pub fn staged(name: TableName, metadata: TableMetadata) -> Self {
-        Self { name, metadata_location: None, metadata: Arc::new(metadata), refs: Arc::default() }
+        Self {
+            name,
+            metadata_location: None,
+            metadata: Arc::new(metadata),
+            refs: Arc::default(),
+            hidden_types: Arc::default(),
+        }
     }
 
     pub fn property(&self, key: &str) -> Option<&str> {
@@ -45,6 +54,11 @@ impl TableState {
         Location::new(self.metadata.location())
     }
 
+    /// Its location, and where its data and its metadata are written.
+    pub fn folders(&self) -> [Location; 3] {
+        [self.location(), self.data_folder(), self.metadata_folder()]
+    }
+
     pub fn metadata_folder(&self) -> Location {
         self.property("write.metadata.path").map_or_else(|| self.location().join("metadata"), Location::new)
     }
@@ -53,17 +67,32 @@ impl TableState {
         self.property("write.data.path").map_or_else(|| self.location().join("data"), Location::new)
     }
 
-    pub(crate) async fn read(name: &TableName, location: Location, storage: &dyn Storage) -> Result<Self> {
-        let damaged = |cause: String| Error::Damaged { location: location.clone(), cause };
-        let mut json = storage.read(&location).await?;
-        if json.starts_with(&GZIP_MAGIC) {
-            let mut plain = Vec::new();
-            let mut decoder = flate2::read::MultiGzDecoder::new(&json[..]);
-            decoder.read_to_end(&mut plain).map_err(|error| damaged(error.to_string()))?;
-            json = plain.into();
+    /// The type of a field that the metadata gives as a variant: that, or one the library has no name for.
+    pub fn opaque_type(&self, schema_id: i32, field_id: i32) -> &str {
+        self.hidden_types.get(schema_id.into(), field_id.into()).unwrap_or("variant")
+    }
+
+    /// The uuid in a metadata file of any version, or `None` if the file is not table metadata.
+    pub async fn uuid_in(location: &Location, storage: &dyn Storage) -> Result<Option<String>> {
+        match read_json(location, storage).await {
+            Err(Error::Damaged { .. }) => Ok(None),
+            json => Ok(serde_json::from_slice::<Outline>(&json?)
+                .ok()
+                .map(|outline| outline.table_uuid.unwrap_or_default())),
         }
+    }
+
+    pub async fn read(name: &TableName, location: Location, storage: &dyn Storage) -> Result<Self> {
+        let damaged = |cause: String| Error::Damaged { location: location.clone(), cause };
+        let json = read_json(&location, storage).await?;
         let outline: Outline = serde_json::from_slice(&json).map_err(|error| damaged(error.to_string()))?;
-        let metadata: TableMetadata = serde_json::from_slice(&json).map_err(|error| {
+        let mut hidden_types = HiddenTypes::default();
+        let metadata = serde_json::from_slice::<TableMetadata>(&json).or_else(|_| {
+            let mut document = serde_json::from_slice(&json)?;
+            hidden_types = forms::to_known(&mut document);
+            serde_json::from_value(document)
+        });
+        let metadata = metadata.map_err(|error| {
             damaged(format!("it cannot be read as format version {}: {error}", outline.format_version))
         })?;
         let mut refs = outline.refs.unwrap_or_default();
@@ -72,26 +101,45 @@ impl TableState {
             refs.entry(MAIN_BRANCH.into()).or_insert(main);
         }
         let (metadata, refs) = (Arc::new(metadata), Arc::new(refs));
-        Ok(Self { name: name.clone(), metadata_location: Some(location), metadata, refs })
+        Ok(Self {
+            name: name.clone(),
+            metadata_location: Some(location),
+            metadata,
+            refs,
+            hidden_types: hidden_types.into(),
+        })
     }
 
-    /// The state after `change`, not yet stored anywhere.
+    /// The state after `change`, in memory only: its metadata location is still that of `self`.
     pub fn apply(&self, change: Change) -> Result<Self> {
         let previous = self.metadata_location.as_ref().map(Location::to_string);
-        let mut builder = TableMetadata::clone(&self.metadata).into_builder(previous);
-        let mut refs = BTreeMap::clone(&self.refs);
-        for update in change.updates {
-            match &update {
+        let (mut refs, mut changes_specs) = (BTreeMap::clone(&self.refs), false);
+        for update in &change.updates {
+            match update {
                 TableUpdate::SetSnapshotRef { ref_name, reference } => {
-                    refs.insert(ref_name.clone(), reference.clone());
+                    _ = refs.insert(ref_name.clone(), reference.clone())
                 }
-                TableUpdate::RemoveSnapshotRef { ref_name } => drop(refs.remove(ref_name)),
+                TableUpdate::RemoveSnapshotRef { ref_name } => _ = refs.remove(ref_name),
+                TableUpdate::AddSpec { .. } | TableUpdate::RemovePartitionSpecs { .. } => {
+                    changes_specs = true
+                }
                 _ => {}
             }
-            builder = update.apply(builder)?;
         }
-        let metadata = Arc::new(builder.build()?.metadata);
-        Ok(Self { name: self.name.clone(), metadata_location: None, metadata, refs: Arc::new(refs) })
+        let update = |metadata: TableMetadata| {
+            let builder = change
+                .updates
+                .into_iter()
+                .try_fold(metadata.into_builder(previous), |builder, update| update.apply(builder));
+            Ok(builder?.build()?.metadata)
+        };
+        let spec = self.metadata.default_partition_spec().as_ref().clone().into_unbound();
+        let metadata =
+            Arc::new(match changes_specs || spec.bind(self.metadata.current_schema().clone()).is_ok() {
+                true => update(TableMetadata::clone(&self.metadata))?,
+                false => forms::without_specs(&self.metadata, update)?,
+            });
+        Ok(Self { metadata, refs: Arc::new(refs), ..self.clone() })
     }
 
     /// Stores this state as the version after `previous`.
@@ -111,6 +159,7 @@ impl TableState {
     fn encode(&self, gzip: bool) -> std::io::Result<Vec<u8>> {
         let mut document = serde_json::to_value(&*self.metadata)?;
         document["refs"] = serde_json::to_value(&*self.refs)?;
+        forms::restore(&mut document, &self.hidden_types);
         // The library writes these lists in hash order; other engines show them as stored.
         for (list, keys) in [
             ("snapshots", &["sequence-number", "timestamp-ms"][..]),
@@ -131,6 +180,17 @@ impl TableState {
         encoder.write_all(&json)?;
         encoder.finish()
     }
+}
+
+async fn read_json(location: &Location, storage: &dyn Storage) -> Result<Vec<u8>> {
+    let (stored, mut json) = (storage.read(location).await?, Vec::new());
+    if !stored.starts_with(&GZIP_MAGIC) {
+        return Ok(stored.into());
+    }
+    let unpacked = flate2::read::MultiGzDecoder::new(&stored[..]).read_to_end(&mut json);
+    unpacked
+        .map(|_| json)
+        .map_err(|error| Error::Damaged { location: location.clone(), cause: error.to_string() })
 }
 
 /// The number in `00007-uuid.metadata.json` or `v7.metadata.json`. It only orders listings.

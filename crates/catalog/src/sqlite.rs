@@ -14,7 +14,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSyn
 use sqlx::{Row, SqliteConnection, SqlitePool};
 use tokio::sync::OnceCell;
 
-use crate::{Catalog, Change, Error, Namespace, Outcome, Result, TableName, TableState};
+use crate::{Action, Catalog, Error, Namespace, Outcome, Result, TableName, TableState};
 
 const DEFAULT_NAME: &str = "lake";
 const SQLITE_BUSY: &str = "5";
@@ -119,25 +119,33 @@ impl SqliteCatalog {
         Ok(Location::new(row.try_get::<&str, _>("metadata_location")?))
     }
 
-    /// Starts the transaction that gives `name` to a table.
-    async fn claim(&self, name: &TableName) -> Result<sqlx::Transaction<'static, sqlx::Sqlite>> {
+    /// Checks that a table can be given `name`.
+    async fn check_free(&self, database: &mut SqliteConnection, name: &TableName) -> Result<()> {
         check_name("table", &name.name)?;
-        let mut transaction = self.created().await?.begin_with("BEGIN IMMEDIATE").await?;
-        if !self.namespaces_in(&mut transaction).await?.contains(&name.namespace) {
+        if !self.namespaces_in(database).await?.contains(&name.namespace) {
             return Err(Error::NoSuchNamespace(name.namespace.clone()));
         }
         let query = format!("SELECT 1 FROM iceberg_tables WHERE {THE_TABLE}");
-        match self.on_table(&query, name).fetch_optional(&mut *transaction).await? {
+        match self.on_table(&query, name).fetch_optional(database).await? {
             Some(_) => Err(Error::TableExists(name.clone())),
-            None => Ok(transaction),
+            None => Ok(()),
         }
     }
 
-    /// The outer error means that nothing changed; the inner one leaves that open.
-    async fn insert_table(&self, name: &TableName, location: &Location) -> Result<sqlx::Result<bool>> {
-        let mut transaction = self.claim(name).await?;
+    /// Points the catalog at `new`. Swapping on the metadata location asserts that nothing at all has
+    /// changed since `base`, which covers every requirement that a change can state.
+    async fn swap(&self, database: &mut SqliteConnection, base: &TableState, new: &Location) -> Result<bool> {
+        if let Some(old) = &base.metadata_location {
+            let update = format!(
+                "UPDATE iceberg_tables SET previous_metadata_location = ?4, metadata_location = ?5
+                 WHERE {THE_TABLE} AND metadata_location = ?4"
+            );
+            let update = self.on_table(&update, &base.name).bind(old.as_str()).bind(new.as_str());
+            return Ok(update.execute(database).await?.rows_affected() == 1);
+        }
+        self.check_free(database, &base.name).await?;
         let typed = "SELECT 1 FROM pragma_table_info('iceberg_tables') WHERE name = 'iceberg_type'";
-        let (column, value) = match sqlx::query(typed).fetch_optional(&mut *transaction).await? {
+        let (column, value) = match sqlx::query(typed).fetch_optional(&mut *database).await? {
             Some(_) => (", iceberg_type", ", 'TABLE'"),
             None => ("", ""),
         };
@@ -145,18 +153,107 @@ impl SqliteCatalog {
             "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location{column})
              VALUES (?1, ?2, ?3, ?4{value})"
         );
-        self.on_table(&insert, name).bind(location.as_str()).execute(&mut *transaction).await?;
-        Ok(transaction.commit().await.map(|()| true))
+        self.on_table(&insert, &base.name).bind(new.as_str()).execute(database).await?;
+        Ok(true)
     }
 
-    async fn swap(&self, name: &TableName, old: &Location, new: &Location) -> Result<sqlx::Result<bool>> {
-        let update = format!(
-            "UPDATE iceberg_tables SET previous_metadata_location = ?4, metadata_location = ?5
-             WHERE {THE_TABLE} AND metadata_location = ?4"
-        );
-        let update = self.on_table(&update, name).bind(old.as_str()).bind(new.as_str());
-        Ok(update.execute(self.created().await?).await.map(|done| done.rows_affected() == 1))
+    async fn create_namespace(&self, database: &mut SqliteConnection, namespace: &Namespace) -> Result<()> {
+        check_name("namespace", &namespace.to_string())?;
+        if let Some(level) = namespace.0.iter().find(|level| level.is_empty() || level.contains('.')) {
+            return Err(Error::InvalidName(format!(
+                "namespace level \"{level}\" is empty or has a dot, which this catalog uses between levels"
+            )));
+        }
+        if self.namespaces_in(database).await?.contains(namespace) {
+            return Err(Error::NamespaceExists(namespace.clone()));
+        }
+        let insert =
+            "INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, property_value)
+                      VALUES (?1, ?2, 'exists', 'true')";
+        sqlx::query(insert).bind(&self.name).bind(namespace.to_string()).execute(database).await?;
+        Ok(())
     }
+
+    async fn drop_namespace(&self, database: &mut SqliteConnection, namespace: &Namespace) -> Result<()> {
+        let all = self.namespaces_in(database).await?;
+        let table =
+            sqlx::query("SELECT 1 FROM iceberg_tables WHERE catalog_name = ?1 AND table_namespace = ?2");
+        let table = table.bind(&self.name).bind(namespace.to_string()).fetch_optional(&mut *database).await?;
+        if !all.contains(namespace) {
+            return Err(Error::NoSuchNamespace(namespace.clone()));
+        }
+        if table.is_some() || all.iter().any(|other| other != namespace && other.0.starts_with(&namespace.0))
+        {
+            return Err(Error::NamespaceNotEmpty(namespace.clone()));
+        }
+        let delete = "DELETE FROM iceberg_namespace_properties WHERE catalog_name = ?1 AND namespace = ?2";
+        sqlx::query(delete).bind(&self.name).bind(namespace.to_string()).execute(database).await?;
+        Ok(())
+    }
+
+    /// Renames the table, or drops it if there is nowhere `to`.
+    async fn release(
+        &self,
+        database: &mut SqliteConnection,
+        from: &TableName,
+        to: Option<&TableName>,
+    ) -> Result<()> {
+        let update =
+            format!("UPDATE iceberg_tables SET table_namespace = ?4, table_name = ?5 WHERE {THE_TABLE}");
+        let delete = format!("DELETE FROM iceberg_tables WHERE {THE_TABLE}");
+        let query = match to {
+            Some(to) => {
+                self.check_free(database, to).await?;
+                self.on_table(&update, from).bind(to.namespace.to_string()).bind(&to.name)
+            }
+            None => self.on_table(&delete, from),
+        };
+        match query.execute(database).await?.rows_affected() {
+            0 => Err(Error::NoSuchTable(from.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    /// `written` has the metadata file of each change.
+    async fn carry_out(&self, actions: &[Action], written: Vec<TableState>) -> Result<Outcome> {
+        let mut transaction = self.created().await?.begin_with("BEGIN IMMEDIATE").await?;
+        let mut locations =
+            written.iter().flat_map(|state| state.metadata_location.clone()).collect::<Vec<_>>().into_iter();
+        for action in actions {
+            let database = &mut *transaction;
+            match action {
+                Action::CreateNamespace(namespace) => self.create_namespace(database, namespace).await?,
+                Action::DropNamespace(namespace) => self.drop_namespace(database, namespace).await?,
+                Action::Rename { from, to } => self.release(database, from, Some(to)).await?,
+                Action::Drop(name, expected) => {
+                    let query = format!("SELECT metadata_location FROM iceberg_tables WHERE {THE_TABLE}");
+                    let row = self.on_table(&query, name).fetch_optional(&mut *database).await?;
+                    if let (Some(row), Some(expected)) = (row, expected)
+                        && row.try_get::<&str, _>(0)? != expected.as_str()
+                    {
+                        return Err(Error::TableChanged(name.clone()));
+                    }
+                    self.release(database, name, None).await?
+                }
+                Action::Change(base, _) => {
+                    if let Some(new) = locations.next()
+                        && !self.swap(database, base, &new).await?
+                    {
+                        return Ok(Outcome::Rejected);
+                    }
+                }
+            }
+        }
+        match transaction.commit().await {
+            Ok(()) => Ok(Outcome::Committed(written)),
+            Err(error) if is_busy(&error) => Ok(Outcome::Rejected),
+            Err(error) => Ok(Outcome::Unknown(error.into())),
+        }
+    }
+}
+
+fn is_busy(error: &sqlx::Error) -> bool {
+    matches!(error, sqlx::Error::Database(error) if error.code().as_deref() == Some(SQLITE_BUSY))
 }
 
 /// The older layout has no type column, and rows from before a migration have NULL in it.
@@ -180,45 +277,6 @@ impl Catalog for SqliteCatalog {
     async fn namespaces(&self) -> Result<Vec<Namespace>> {
         let Some(pool) = self.existing().await? else { return Ok(Vec::new()) };
         Ok(self.namespaces_in(&mut *pool.acquire().await?).await?.into_iter().collect())
-    }
-
-    async fn create_namespace(&self, namespace: &Namespace) -> Result<()> {
-        check_name("namespace", &namespace.to_string())?;
-        if let Some(level) = namespace.0.iter().find(|level| level.is_empty() || level.contains('.')) {
-            return Err(Error::InvalidName(format!(
-                "namespace level \"{level}\" is empty or has a dot, which this catalog uses between levels"
-            )));
-        }
-        let mut transaction = self.created().await?.begin_with("BEGIN IMMEDIATE").await?;
-        if self.namespaces_in(&mut transaction).await?.contains(namespace) {
-            return Err(Error::NamespaceExists(namespace.clone()));
-        }
-        let insert =
-            "INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, property_value)
-                      VALUES (?1, ?2, 'exists', 'true')";
-        sqlx::query(insert).bind(&self.name).bind(namespace.to_string()).execute(&mut *transaction).await?;
-        Ok(transaction.commit().await?)
-    }
-
-    async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
-        let missing = || Error::NoSuchNamespace(namespace.clone());
-        let mut transaction =
-            self.existing().await?.ok_or_else(missing)?.begin_with("BEGIN IMMEDIATE").await?;
-        let all = self.namespaces_in(&mut transaction).await?;
-        let table =
-            sqlx::query("SELECT 1 FROM iceberg_tables WHERE catalog_name = ?1 AND table_namespace = ?2");
-        let table =
-            table.bind(&self.name).bind(namespace.to_string()).fetch_optional(&mut *transaction).await?;
-        if !all.contains(namespace) {
-            return Err(missing());
-        }
-        if table.is_some() || all.iter().any(|other| other != namespace && other.0.starts_with(&namespace.0))
-        {
-            return Err(Error::NamespaceNotEmpty(namespace.clone()));
-        }
-        let delete = "DELETE FROM iceberg_namespace_properties WHERE catalog_name = ?1 AND namespace = ?2";
-        sqlx::query(delete).bind(&self.name).bind(namespace.to_string()).execute(&mut *transaction).await?;
-        Ok(transaction.commit().await?)
     }
 
     async fn tables(&self, namespace: &Namespace) -> Result<Vec<String>> {
@@ -258,41 +316,22 @@ impl Catalog for SqliteCatalog {
         Ok(stated.map_or_else(nested, Location::new).join(&escape_segment(&name.name)))
     }
 
-    /// Swapping on the metadata location asserts that nothing at all has changed since `base`,
-    /// which covers every requirement that `change` can state.
-    async fn commit(&self, base: &TableState, change: Change, files: &dyn Storage) -> Result<Outcome> {
-        let mut next = base.apply(change)?;
-        let location = next.write(base.metadata_location.as_ref(), files).await?;
-        let landed = match &base.metadata_location {
-            Some(previous) => self.swap(&base.name, previous, &location).await?,
-            None => self.insert_table(&base.name, &location).await?,
-        };
-        next.metadata_location = Some(location);
-        Ok(match landed {
-            Ok(true) => Outcome::Committed(next),
-            Ok(false) => Outcome::Rejected,
-            Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(SQLITE_BUSY) => {
-                Outcome::Rejected
+    async fn commit(&self, actions: Vec<Action>, files: &dyn Storage) -> Result<Outcome> {
+        let mut written = Vec::new();
+        for action in &actions {
+            if let Action::Change(base, change) = action {
+                let mut next = base.apply(change.clone())?;
+                next.metadata_location = Some(next.write(base.metadata_location.as_ref(), files).await?);
+                written.push(next);
             }
-            Err(error) => Outcome::Unknown(error.into()),
-        })
-    }
-
-    async fn rename_table(&self, from: &TableName, to: &TableName) -> Result<()> {
-        let mut transaction = self.claim(to).await?;
-        let update =
-            format!("UPDATE iceberg_tables SET table_namespace = ?4, table_name = ?5 WHERE {THE_TABLE}");
-        let update = self.on_table(&update, from).bind(to.namespace.to_string()).bind(&to.name);
-        if update.execute(&mut *transaction).await?.rows_affected() == 0 {
-            return Err(Error::NoSuchTable(from.clone()));
         }
-        Ok(transaction.commit().await?)
+        match self.carry_out(&actions, written).await {
+            Err(Error::Database(error)) if is_busy(&error) => Ok(Outcome::Rejected),
+            outcome => outcome,
+        }
     }
 
-    async fn drop_table(&self, name: &TableName) -> Result<()> {
-        self.metadata_location(name).await?;
-        let delete = format!("DELETE FROM iceberg_tables WHERE {THE_TABLE}");
-        self.on_table(&delete, name).execute(self.created().await?).await?;
-        Ok(())
+    fn database(&self) -> Option<Location> {
+        Location::of_path(&self.file).ok()
     }
 }

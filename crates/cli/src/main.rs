@@ -67,11 +67,12 @@ fn run_sql(runtime: &Runtime, engine: Engine, arguments: Arguments) -> Result<()
     // All are read first: a missing file must not stop a job halfway.
     let scripts = if is_interactive { Vec::new() } else { script::read_all(&arguments.sources)? };
     let _context = runtime.enter();
-    let runner = Runner::new(engine, arguments.format, arguments.variables.into_iter().collect())?;
-    if is_interactive {
-        return repl::run(runtime, runner);
-    }
-    scripts.iter().try_for_each(|script| runtime.block_on(runner.run(script)))
+    let mut runner = Runner::new(engine, arguments.format, arguments.variables.into_iter().collect())?;
+    let outcome = match is_interactive {
+        true => repl::run(runtime, &mut runner),
+        false => scripts.iter().try_for_each(|script| runtime.block_on(runner.run(script))),
+    };
+    outcome.and(runtime.block_on(runner.close()))
 }
 
 fn start_logging(arguments: &Arguments) {

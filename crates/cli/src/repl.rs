@@ -38,7 +38,7 @@ enum Entry {
     Unknown(String),
 }
 
-pub fn run(runtime: &Runtime, mut runner: Runner) -> Result<()> {
+pub fn run(runtime: &Runtime, runner: &mut Runner) -> Result<()> {
     let mut prompt = Prompt::new(Completion::new(runtime.handle().clone(), runner.session.clone()))?;
     runner.timing = true;
     tell(format_args!("bergsql {}. Type \\? for help.", env!("CARGO_PKG_VERSION")));

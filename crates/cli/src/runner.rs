@@ -29,7 +29,7 @@ impl Runner {
         Ok(Self { engine, session, interrupt: Interrupt::catch()?, timing: false, format, variables })
     }
 
-    /// Stops at the first failure. Whatever the outcome, no commit or clean-up is under way when it returns.
+    /// Stops at the first failure. Outside a transaction, no commit or clean-up is under way when it returns.
     pub async fn run(&self, script: &Script) -> Result<()> {
         let statements = async {
             for piece in split(&script.text) {
@@ -44,8 +44,24 @@ impl Runner {
             () = self.interrupt.pressed() => Err(Failure::Interrupted),
             outcome = statements => outcome,
         };
-        self.engine.drain().await;
+        // The files of an open transaction count as work under way.
+        if !self.session.in_transaction() {
+            self.engine.drain().await;
+        }
         outcome
+    }
+
+    /// Rolls back a transaction that was left open. It is a failure if that loses changes.
+    pub async fn close(&self) -> Result<()> {
+        let undid_changes = self.session.roll_back().await;
+        self.engine.drain().await;
+        match undid_changes {
+            true => Err(Failure::new(
+                "the transaction was not committed, so its changes were rolled back",
+                Some("end it with COMMIT"),
+            )),
+            false => Ok(()),
+        }
     }
 
     async fn run_piece(&self, script: Option<&str>, piece: Piece<'_>) -> Result<()> {

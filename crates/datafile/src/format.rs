@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
-use iceberg::spec::{NestedFieldRef, PrimitiveType, Schema, TableMetadata};
+use iceberg::spec::{NestedFieldRef, PrimitiveType, Schema, SortOrder};
 use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
 use parquet::basic::{BrotliLevel, Compression, GzipLevel, Type as Physical, ZstdLevel};
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterPropertiesPtr};
@@ -116,13 +116,9 @@ pub struct Format {
 }
 
 impl Format {
-    pub fn new(table: &TableMetadata, sizes: SizeRange) -> Result<Self> {
-        let (schema, stated) = (table.current_schema(), Properties(table.properties()));
-        stated.parse("write.format.default", "parquet, the one format supported", |f| {
-            (f == "parquet").then_some(())
-        })?;
+    pub fn new(schema: &Schema, order: &SortOrder, stated: Properties, sizes: SizeRange) -> Result<Self> {
         let parquet = SchemaDescriptor::new(parquet_schema(schema)?);
-        let leaves = leaves(table, &parquet)?;
+        let leaves = leaves(schema, order, stated, &parquet)?;
         let properties = Arc::new(writer_properties(schema, &leaves, stated)?);
 
         let fields = schema.as_struct().fields();
@@ -159,6 +155,11 @@ impl Format {
         })
     }
 
+    /// The top-level fields that a file has.
+    pub fn fields(&self) -> Vec<NestedFieldRef> {
+        self.columns.iter().map(|column| column.field.clone()).collect()
+    }
+
     /// Whether a row group must be split. Writers overshoot their aim, so there is some slack.
     pub fn is_oversized(&self, rows: u64, bytes: u64) -> bool {
         rows > 1
@@ -181,11 +182,15 @@ impl Format {
     }
 }
 
-fn leaves(table: &TableMetadata, parquet: &SchemaDescriptor) -> Result<Vec<Leaf>> {
-    let (schema, stated) = (table.current_schema(), Properties(table.properties()));
+fn leaves(
+    schema: &Schema,
+    order: &SortOrder,
+    stated: Properties,
+    parquet: &SchemaDescriptor,
+) -> Result<Vec<Leaf>> {
     let default = MetricsMode::read(stated, "write.metadata.metrics.default")?;
     let inferred = stated.whole("write.metadata.metrics.max-inferred-column-defaults")?;
-    let sort_fields = &table.default_sort_order().fields;
+    let sort_fields = &order.fields;
     let leaf = |(index, descriptor): (usize, &ColumnDescPtr)| {
         let id = descriptor.self_type().get_basic_info().id();
         let kind = schema.field_by_id(id).and_then(|field| field.field_type.as_primitive_type());

@@ -1,4 +1,4 @@
-//! The Parquet files of an Iceberg table.
+//! The data files of an Iceberg table. Parquet is read and written, and [`avro`] is read.
 //!
 //! - [`read`]: a file comes in; Arrow arrays go out, matched by field id.
 //! - [`write`]: Arrow batches come in; files near a target size go out, with their metrics.
@@ -7,6 +7,8 @@
 //! All writing meets in one form, the encoded column chunk, whether it was copied, merged from
 //! pages or encoded from arrays.
 
+pub mod avro;
+mod budget;
 mod chunk;
 pub mod compact;
 mod copy;
@@ -17,10 +19,12 @@ mod page;
 pub mod pool;
 pub mod property;
 pub mod read;
+pub mod reserved;
 mod schema;
 pub mod value;
 pub mod write;
 
+pub use budget::{Budget, Reservation};
 pub use error::{Error, Result};
 pub use format::{Format, SizeRange};
-pub use schema::{sql_field, sql_type};
+pub use schema::{Form, sql_field, sql_type, storage_type};

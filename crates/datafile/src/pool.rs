@@ -33,3 +33,11 @@ where
 pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> AbortOnDropHandle<T> {
     AbortOnDropHandle::new(tokio::spawn(task))
 }
+
+/// Takes each item of `items` on the pool.
+pub fn stream<I>(items: I) -> impl futures::Stream<Item = I::Item> + Send + use<I>
+where
+    I: Iterator<Item: Send> + Send + 'static,
+{
+    futures::stream::unfold(items, |mut items| run(move || Some((items.next()?, items))))
+}

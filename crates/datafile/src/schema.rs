@@ -11,7 +11,7 @@ use parquet::schema::types::{Type as Node, TypePtr};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Form {
+pub enum Form {
     /// A uuid is text, and anything nested may be null, as in the values that queries make.
     Sql,
     /// A uuid is 16 bytes, and required means required.
@@ -20,6 +20,10 @@ pub(crate) enum Form {
 
 pub fn sql_type(kind: &Type) -> DataType {
     arrow_type(kind, Form::Sql)
+}
+
+pub fn storage_type(kind: &Type) -> DataType {
+    arrow_type(kind, Form::Storage)
 }
 
 pub fn sql_field(field: &NestedField) -> Field {
@@ -42,7 +46,7 @@ pub(crate) fn arrow_type(kind: &Type, form: Form) -> DataType {
             let entry = DataType::Struct(vec![key, arrow_field("value", &map.value_field, form)].into());
             DataType::Map(Field::new("entries", entry, false).into(), false)
         }
-        // Only v3 has variants, and its rows are never read or written.
+        // A scan refuses such a column before it reads anything.
         Type::Variant(_) => DataType::Null,
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::datatypes::*;
-use iceberg::spec::{PrimitiveType, Type};
+use iceberg::spec::{PrimitiveLiteral, PrimitiveType, Type};
 
 use crate::sql_type;
 
@@ -74,6 +74,22 @@ pub fn is_uuid_range(lower: &[u8], upper: &[u8]) -> bool {
 pub fn from_decimal(unscaled: i128) -> Value {
     let sign_bits = (unscaled ^ (unscaled >> 127)).leading_zeros() as usize;
     unscaled.to_be_bytes()[(sign_bits - 1) / 8..].to_vec()
+}
+
+/// `None` for the literals that only mark the ends of a range.
+pub fn from_literal(literal: &PrimitiveLiteral) -> Option<Value> {
+    Some(match literal {
+        PrimitiveLiteral::Boolean(truth) => vec![(*truth).into()],
+        PrimitiveLiteral::Int(number) => number.to_le_bytes().into(),
+        PrimitiveLiteral::Long(number) => number.to_le_bytes().into(),
+        PrimitiveLiteral::Float(number) => number.to_le_bytes().into(),
+        PrimitiveLiteral::Double(number) => number.to_le_bytes().into(),
+        PrimitiveLiteral::String(text) => text.as_bytes().into(),
+        PrimitiveLiteral::Binary(bytes) => bytes.clone(),
+        PrimitiveLiteral::Int128(unscaled) => from_decimal(*unscaled),
+        PrimitiveLiteral::UInt128(uuid) => uuid.to_be_bytes().into(),
+        PrimitiveLiteral::AboveMax | PrimitiveLiteral::BelowMin => return None,
+    })
 }
 
 /// The one spelling of `value` as a `kind`, so that equal values have equal bytes. `None` if it

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use bergsql_catalog::Catalog;
-use bergsql_datafile::compact::Budget;
+
 use bergsql_datafile::pool;
 use bergsql_storage::{LocalStorage, Storage};
-use bergsql_table::{Clock, Environment, SystemClock};
+use bergsql_table::{Clock, Environment, Memory, SystemClock};
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -17,9 +17,6 @@ use crate::error::{Error, Kind, Result};
 use crate::sql::ExactCasts;
 use crate::{Config, Session};
 
-/// More than this for each thread would only hold row groups that wait for their turn.
-const MERGE_BYTES_PER_THREAD: usize = 256 << 20;
-
 #[derive(Clone)]
 pub struct Engine(pub(crate) Arc<Shared>);
 
@@ -28,7 +25,7 @@ pub(crate) struct Shared {
     pub catalogs: Vec<Arc<dyn Catalog>>,
     pub environment: Environment,
     pub datafusion: SessionState,
-    pub merge_budget: Budget,
+
     pub read_only: bool,
 }
 
@@ -64,12 +61,12 @@ impl Engine {
         if let Some(threads) = config.threads {
             pool::set_threads(threads);
         }
-        let memory = config.memory_limit();
+        let limit = config.memory_limit();
+        let memory = Memory::new(limit as u64, config.spill_dir.clone().unwrap_or_else(std::env::temp_dir));
         Ok(Self(Arc::new(Shared {
             catalogs,
-            environment: Environment { storage, clock, background: TaskTracker::new() },
-            datafusion: datafusion(config, memory)?,
-            merge_budget: Budget::new((memory / 2).min(pool::threads() * MERGE_BYTES_PER_THREAD) as u64),
+            environment: Environment { storage, clock, memory, background: TaskTracker::new() },
+            datafusion: datafusion(config, limit)?,
             read_only: config.read_only,
         })))
     }
@@ -78,7 +75,8 @@ impl Engine {
         Session::new(self.clone())
     }
 
-    /// Waits for the commits and clean-ups that cancelled or failed statements left running.
+    /// Waits for the commits and clean-ups that cancelled or failed statements left running. A session
+    /// that is in a transaction must be dropped first.
     pub async fn drain(&self) {
         let background = &self.0.environment.background;
         background.close();

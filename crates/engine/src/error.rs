@@ -26,6 +26,9 @@ pub(crate) enum Kind {
     ReadOnly,
     Unsupported,
     Conflict,
+    /// A conflict after which the statement can be planned again.
+    Stale,
+    Cardinality,
     OutcomeUnknown,
     /// The commit landed, and something after it failed.
     AfterCommit,
@@ -56,6 +59,11 @@ impl Error {
     /// Keeps a position that is already known, since the innermost is the most exact.
     pub(crate) fn at(self, position: Position) -> Self {
         Self { position: self.position.or(Some(position)), ..self }
+    }
+
+    /// For an error in text that the statement holds as a string, whose own positions mean nothing here.
+    pub(crate) fn only_at(self, position: Position) -> Self {
+        Self { position: Some(position), ..self }
     }
 
     /// For the failure of a statement that writes.
@@ -91,7 +99,8 @@ impl Error {
             Kind::NamespaceNotEmpty => "2BP01",
             Kind::ReadOnly => "25006",
             Kind::Unsupported => "0A000",
-            Kind::Conflict => "40001",
+            Kind::Conflict | Kind::Stale => "40001",
+            Kind::Cardinality => "21000",
             Kind::OutcomeUnknown => "40003",
             Kind::AfterCommit | Kind::Io => "58030",
             Kind::Damaged => "XX001",
@@ -151,6 +160,7 @@ impl From<bergsql_catalog::Error> for Error {
             NamespaceExists(_) => Kind::NamespaceExists,
             TableExists(_) => Kind::TableExists,
             NamespaceNotEmpty(_) => Kind::NamespaceNotEmpty,
+            TableChanged(_) => Kind::Conflict,
             InvalidName(_) | InvalidChange(_) => Kind::InvalidOption,
             Damaged { .. } => Kind::Damaged,
             Storage(_) | Database(_) => Kind::Io,
@@ -182,7 +192,20 @@ impl From<bergsql_table::Error> for Error {
         let (kind, hint) = match error {
             Catalog(error) => return error.into(),
             DataFile(error) => return error.into(),
+            Source(cause) => {
+                return cause.downcast().map_or_else(|other| Self::new(Kind::Internal, other), |ours| *ours);
+            }
+            Partial { committed_files, cause } => {
+                let hint = format!(
+                    "the rewrite of {committed_files} files was committed before this, and the table is whole"
+                );
+                return Self::from(*cause).with_hint(hint);
+            }
             Storage(_) => (Kind::Io, None),
+            Spill(_) => (Kind::Io, Some("--spill-dir names another folder".into())),
+            Stale(_) => {
+                (Kind::Stale, Some("nothing was changed; run the statement or its transaction again".into()))
+            }
             Damaged { .. } => (Kind::Damaged, None),
             Invalid { hint, .. } => (Kind::InvalidOption, hint),
             NoSuchColumn(_) => (Kind::NoSuchColumn, None),
@@ -195,7 +218,7 @@ impl From<bergsql_table::Error> for Error {
             CleanUp { .. } => {
                 (Kind::AfterCommit, Some("the table is whole, and those files only take up space".into()))
             }
-            Internal(_) => (Kind::Internal, None),
+            Internal(_) | Unsorted => (Kind::Internal, None),
         };
         Self::new(kind, message).with_hint(hint)
     }
@@ -272,6 +295,12 @@ impl From<&ArrowError> for Error {
 impl From<ArrowError> for Error {
     fn from(error: ArrowError) -> Self {
         Self::from(&error)
+    }
+}
+
+impl From<Error> for bergsql_table::Error {
+    fn from(error: Error) -> Self {
+        Self::Source(Box::new(error))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bergsql_catalog::{Catalog, Namespace, TableName};
 use bergsql_syntax::{Ident, Name};
-use bergsql_table::{Spelling, Table};
+use bergsql_table::Spelling;
 use itertools::Itertools;
 
 use crate::Session;
@@ -21,42 +21,67 @@ pub(crate) fn spelling(ident: &Ident) -> Spelling {
     Spelling { text: ident.value.clone(), exact: ident.quoted }
 }
 
+/// A name that a string gave, with all its parts pointing at the string.
+pub(crate) fn name_in(text: &str, position: bergsql_syntax::Position) -> Result<Name> {
+    let mut name = bergsql_syntax::parse_name(text)
+        .map_err(|_| Error::new(Kind::InvalidOption, format!("'{text}' is not a name")).at(position))?;
+    name.parts.iter_mut().for_each(|part| part.position = position);
+    Ok(name)
+}
+
 pub(crate) fn spellings(idents: &[Ident]) -> Vec<Spelling> {
     idents.iter().map(spelling).collect()
-}
-
-pub(crate) async fn all_tables(catalog: &dyn Catalog) -> Result<Vec<TableName>> {
-    let mut tables = Vec::new();
-    for namespace in catalog.namespaces().await? {
-        let names = catalog.tables(&namespace).await?;
-        tables.extend(names.into_iter().map(|name| TableName { namespace: namespace.clone(), name }));
-    }
-    Ok(tables)
-}
-
-/// As many of `levels` as exist, in their stored spelling.
-async fn existing_levels(catalog: &dyn Catalog, levels: &[Spelling]) -> Result<Vec<String>> {
-    let (all, mut found) = (catalog.namespaces().await?, Vec::new());
-    for level in levels {
-        let below = all
-            .iter()
-            .filter(|namespace| namespace.0.len() == found.len() + 1 && namespace.0.starts_with(&found));
-        let names = below.filter_map(|namespace| namespace.0.last()).collect_vec();
-        let Some(position) = level.find(names.iter().map(|name| name.as_str()))? else { break };
-        found.push(names[position].clone());
-    }
-    Ok(found)
 }
 
 /// A namespace, as a name may mean it.
 type Reading = (Arc<dyn Catalog>, Vec<Spelling>);
 
 impl Session {
+    pub(crate) async fn all_tables(&self, catalog: &dyn Catalog) -> Result<Vec<TableName>> {
+        let (transaction, mut tables) = (self.transaction(), Vec::new());
+        for namespace in transaction.namespaces(catalog).await? {
+            let names = transaction.tables(catalog, &namespace).await?;
+            tables.extend(names.into_iter().map(|name| TableName { namespace: namespace.clone(), name }));
+        }
+        Ok(tables)
+    }
+
+    /// As many of `levels` as exist, in their stored spelling.
+    async fn existing_levels(&self, catalog: &dyn Catalog, levels: &[Spelling]) -> Result<Vec<String>> {
+        let (all, mut found) = (self.transaction().namespaces(catalog).await?, Vec::new());
+        for level in levels {
+            let below = all
+                .iter()
+                .filter(|namespace| namespace.0.len() == found.len() + 1 && namespace.0.starts_with(&found));
+            let names = below.filter_map(|namespace| namespace.0.last()).collect_vec();
+            let Some(position) = level.find(names.iter().map(|name| name.as_str()))? else { break };
+            found.push(names[position].clone());
+        }
+        Ok(found)
+    }
+
     pub(crate) fn catalog_named(&self, ident: &Ident) -> Result<Option<Arc<dyn Catalog>>> {
         let catalogs = &self.engine.0.catalogs;
         Ok(spelling(ident)
             .find(catalogs.iter().map(|catalog| catalog.name()))?
             .map(|position| catalogs[position].clone()))
+    }
+
+    pub(crate) fn catalog(&self, ident: &Ident) -> Result<Arc<dyn Catalog>> {
+        let missing = || {
+            Error::new(Kind::NoSuchNamespace, format!("catalog {ident} does not exist")).at(ident.position)
+        };
+        self.catalog_named(ident)?.ok_or_else(missing)
+    }
+
+    /// `name` as a statement that is addressed to `catalog` means it.
+    pub(crate) fn within(&self, catalog: &Arc<dyn Catalog>, mut name: Name) -> Name {
+        let has_catalog = name.parts.len() > 2 && name.parts[0].value.eq_ignore_ascii_case(catalog.name());
+        if !has_catalog && catalog.name() != self.state().defaults.catalog.name() {
+            name.parts
+                .insert(0, Ident { value: catalog.name().into(), quoted: true, position: name.position() });
+        }
+        name
     }
 
     /// The first part of a name may be a catalog or a namespace level. What is left out is the default.
@@ -85,7 +110,7 @@ impl Session {
         readings.truncate(parts.len().max(1));
         let mut found = Vec::new();
         for (catalog, levels) in readings {
-            let existing = existing_levels(&*catalog, &levels).await?;
+            let existing = self.existing_levels(&*catalog, &levels).await?;
             if existing.len() == levels.len() {
                 found.push((catalog, Namespace(existing)));
             }
@@ -111,7 +136,7 @@ impl Session {
             .take(name.parts.len())
             .next_back()
             .ok_or_else(no_namespace)?;
-        let mut stored = existing_levels(&*catalog, &levels).await?;
+        let mut stored = self.existing_levels(&*catalog, &levels).await?;
         stored.extend(levels[stored.len()..].iter().map(|level| level.text.clone()));
         Ok((catalog, Namespace(stored)))
     }
@@ -137,9 +162,9 @@ impl Session {
         let Some((last, parts)) = name.parts.split_last() else { return Ok(None) };
         let mut found = Vec::new();
         for (catalog, levels) in self.readings(parts).at(name.position())? {
-            let namespace = Namespace(existing_levels(&*catalog, &levels).await.at(name.position())?);
+            let namespace = Namespace(self.existing_levels(&*catalog, &levels).await.at(name.position())?);
             let mut tables = if namespace.0.len() == levels.len() {
-                catalog.tables(&namespace).await?
+                self.transaction().tables(&*catalog, &namespace).await?
             } else {
                 Vec::new()
             };
@@ -153,7 +178,7 @@ impl Session {
 
     pub(crate) async fn no_such_table(&self, name: &Name) -> Error {
         let catalog = self.state().defaults.catalog.clone();
-        let tables = all_tables(&*catalog).await.unwrap_or_default();
+        let tables = self.all_tables(&*catalog).await.unwrap_or_default();
         let wanted = name.parts.last().map(|last| last.value.as_str()).unwrap_or_default();
         let likeness = |table: &&TableName| {
             strsim::damerau_levenshtein(&table.name.to_lowercase(), &wanted.to_lowercase())
@@ -161,19 +186,6 @@ impl Session {
         let nearest = tables.iter().min_by_key(likeness).filter(|table| 3 * likeness(table) <= wanted.len());
         let error = Error::new(Kind::NoSuchTable, format!("table {name} does not exist")).at(name.position());
         error.with_hint(nearest.map(|table| format!("did you mean {table}?")))
-    }
-
-    /// The table as it is now, or inside a transaction as it was when first used.
-    pub(crate) async fn load(&self, catalog: Arc<dyn Catalog>, name: TableName) -> Result<Table> {
-        let key = (catalog.name().to_owned(), name);
-        if let Some(pinned) = self.state().pinned.as_ref().and_then(|pinned| pinned.get(&key)) {
-            return Ok(pinned.clone());
-        }
-        let table = Table::new(catalog.load_table(&key.1).await?, catalog, self.engine.0.environment.clone());
-        if let Some(pinned) = &mut self.state().pinned {
-            pinned.insert(key, table.clone());
-        }
-        Ok(table)
     }
 }
 

@@ -1,25 +1,28 @@
 //! One user's conversation with the engine.
 
 use std::any::Any;
-use std::collections::HashMap;
+
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bergsql_catalog::TableName;
 use bergsql_syntax::Statement;
-use bergsql_table::{Activity, Table};
+use bergsql_table::{Activity, Transaction};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::{collect, execute_stream};
 use datafusion::scalar::ScalarValue;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use crate::Engine;
 use crate::error::{Error, Kind, Result};
-use crate::names::{self, Defaults};
-use crate::plan::{Planner, writes};
+use crate::names::Defaults;
+use crate::plan::{Physical, Planner, may_plan_again, writes};
 use crate::settings::Settings;
+
+/// How often a statement is planned again after other writers have changed what it read.
+const REPLANS: usize = 5;
 
 #[derive(Debug, Clone)]
 pub enum Output {
@@ -48,8 +51,9 @@ pub struct Execution {
 pub(crate) struct State {
     pub defaults: Defaults,
     pub settings: Settings,
-    /// Inside a transaction, the tables that it has used, by catalog and name.
-    pub pinned: Option<HashMap<(String, TableName), Table>>,
+    /// Between BEGIN and its end.
+    pub transaction: Option<Arc<Transaction>>,
+    pub is_read_only: bool,
 }
 
 impl State {
@@ -57,7 +61,8 @@ impl State {
         Self {
             defaults: Defaults { catalog: engine.0.catalogs[0].clone(), namespace: None },
             settings: Settings::default(),
-            pinned: None,
+            transaction: None,
+            is_read_only: false,
         }
     }
 }
@@ -93,16 +98,27 @@ impl Session {
         let types = parameters.iter().map(|value| Some(value.data_type()).filter(is_telling)).collect();
         let mut planner = Planner::new(self, types, Some(parameters));
         let (output, plan) = without_panic(planner.plan(statement)).await?;
-        let context = planner.datafusion.task_ctx();
-        let batches =
-            stream::once(async { execute_stream(plan, context) }).try_flatten().map_err(Error::from);
+        let activity = planner.activity.clone();
+        let batches = match may_plan_again(statement) && !self.in_transaction() {
+            true => stream::once(run_until_current(planner, statement.clone(), plan))
+                .map_ok(|all| stream::iter(all).map(Ok))
+                .try_flatten()
+                .boxed(),
+            false => {
+                let context = planner.datafusion.task_ctx();
+                stream::once(async { execute_stream(plan, context) })
+                    .try_flatten()
+                    .map_err(Error::from)
+                    .boxed()
+            }
+        };
         let batches = AssertUnwindSafe(batches)
             .catch_unwind()
             .map(|batch| batch.unwrap_or_else(|panic| Err(internal(panic))));
         let (has_rows, writes) = (!matches!(output, Output::Done(_)), writes(statement));
         let batches = batches.map_err(move |error| if writes { error.saying_what_changed() } else { error });
         let batches = batches.try_filter(move |_| std::future::ready(has_rows)).boxed();
-        Ok(Execution { output, batches, activity: planner.activity })
+        Ok(Execution { output, batches, activity })
     }
 
     /// Parses and runs one statement, and collects its rows.
@@ -111,13 +127,62 @@ impl Session {
     }
 
     pub fn in_transaction(&self) -> bool {
-        self.state().pinned.is_some()
+        self.state().transaction.is_some()
+    }
+
+    /// Ends the transaction, if there is one. Returns whether that undid anything.
+    pub async fn roll_back(&self) -> bool {
+        let Some(transaction) = self.leave_transaction() else { return false };
+        transaction.roll_back().await
+    }
+
+    pub(crate) fn leave_transaction(&self) -> Option<Arc<Transaction>> {
+        let mut state = self.state();
+        state.is_read_only = false;
+        state.transaction.take()
+    }
+
+    /// The open one, or else one that lasts for a statement.
+    pub(crate) fn transaction(&self) -> Arc<Transaction> {
+        self.state()
+            .transaction
+            .clone()
+            .unwrap_or_else(|| Transaction::new(&self.engine.0.environment, false))
     }
 
     /// Every `namespace.table` of the default catalog.
     pub async fn table_names(&self) -> Result<Vec<String>> {
         let catalog = self.state().defaults.catalog.clone();
-        Ok(names::all_tables(&*catalog).await?.iter().map(TableName::to_string).collect())
+        Ok(self.all_tables(&*catalog).await?.iter().map(TableName::to_string).collect())
+    }
+}
+
+/// Merging spilt runs takes a batch of each.
+const SPILLING_BATCH_ROWS: usize = 1024;
+
+/// A run that commits nothing can be made again, and is then as if it had begun later.
+async fn run_until_current(
+    mut planner: Planner,
+    statement: Statement,
+    mut plan: Physical,
+) -> Result<Vec<RecordBatch>> {
+    let mut replans = 0;
+    loop {
+        let joins_by_hash = planner.datafusion.config_options().optimizer.prefer_hash_join;
+        let is_rerun =
+            |error: &Error| error.kind == Kind::Stale || (error.kind == Kind::OutOfMemory && joins_by_hash);
+        let error = match collect(plan, planner.datafusion.task_ctx()).await.map_err(Error::from) {
+            Err(error) if is_rerun(&error) && replans < REPLANS => error,
+            outcome => return outcome,
+        };
+        replans += 1;
+        planner = planner.afresh();
+        // A hash join cannot spill, and a merge join can.
+        if !joins_by_hash || error.kind == Kind::OutOfMemory {
+            let options = planner.datafusion.config_mut().options_mut();
+            (options.optimizer.prefer_hash_join, options.execution.batch_size) = (false, SPILLING_BATCH_ROWS);
+        }
+        plan = planner.plan(&statement).await?.1;
     }
 }
 

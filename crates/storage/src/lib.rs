@@ -12,6 +12,7 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::stream::BoxStream;
 
 pub use local::LocalStorage;
 pub use location::{Location, escape_segment};
@@ -36,6 +37,17 @@ impl Error {
     }
 }
 
+/// A file that a listing found.
+#[derive(Debug, Clone)]
+pub struct Listed {
+    pub location: Location,
+    pub size: u64,
+    /// In milliseconds since 1970, if the storage can tell.
+    pub modified: Option<i64>,
+    /// A symbolic link, to a file or a folder.
+    pub is_link: bool,
+}
+
 /// Files are written once and never changed.
 #[async_trait]
 pub trait Storage: Debug + Send + Sync {
@@ -49,6 +61,14 @@ pub trait Storage: Debug + Send + Sync {
 
     /// One spelling for all the names of a file, links included.
     async fn resolve(&self, location: &Location) -> Result<Location>;
+
+    /// Every file at or below `folder`, a page at a time. Links are listed and not followed.
+    fn list(&self, folder: &Location) -> BoxStream<'static, Result<Vec<Listed>>>;
+
+    /// Removes the folders at or below `folder` that hold no file, where storage has folders.
+    async fn remove_empty_folders(&self, _folder: &Location) -> Result<()> {
+        Ok(())
+    }
 
     /// Starts a new file. Fails if it exists.
     async fn create(&self, location: &Location) -> Result<Box<dyn Upload>>;

@@ -8,12 +8,17 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use crate::{Error, Location, Result, Storage, Upload, blocking};
+use futures::stream::{self, BoxStream, StreamExt};
+use walkdir::WalkDir;
+
+use crate::{Error, Listed, Location, Result, Storage, Upload, blocking};
 
 /// Writes reach the kernel in pieces that still fit the CPU's cache.
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
 /// The disk is set going after this much, so that the final sync has little left to wait for.
 const WRITEBACK_BYTES: u64 = 4 << 20;
+
+const LISTING_PAGE: usize = 4096;
 
 #[derive(Debug, Default)]
 pub struct LocalStorage;
@@ -75,6 +80,33 @@ impl Storage for LocalStorage {
         .await
     }
 
+    fn list(&self, folder: &Location) -> BoxStream<'static, Result<Vec<Listed>>> {
+        let next_page = |(folder, walk): (Location, Option<walkdir::IntoIter>)| async move {
+            let (page, walk) = on_path("list", &folder, |path| {
+                let mut walk = walk.unwrap_or_else(|| WalkDir::new(path).into_iter());
+                let files = walk
+                    .by_ref()
+                    .filter_map(|entry| unless_missing(listed(entry)).map(Option::flatten).transpose());
+                Ok((files.take(LISTING_PAGE).collect::<io::Result<Vec<_>>>()?, walk))
+            })
+            .await?;
+            Ok((!page.is_empty()).then_some((page, (folder, Some(walk)))))
+        };
+        stream::try_unfold((folder.clone(), None), next_page).boxed()
+    }
+
+    async fn remove_empty_folders(&self, folder: &Location) -> Result<()> {
+        on_path("tidy", folder, |path| {
+            let entries = WalkDir::new(path).contents_first(true).into_iter().flatten();
+            // The system refuses to remove a folder that holds anything.
+            entries
+                .filter(|entry| entry.file_type().is_dir())
+                .for_each(|entry| drop(fs::remove_dir(entry.path())));
+            Ok(())
+        })
+        .await
+    }
+
     async fn create(&self, location: &Location) -> Result<Box<dyn Upload>> {
         on_path("create", location, |path| {
             let changed_folders = create_folders(path.parent().unwrap_or(path))?;
@@ -88,6 +120,23 @@ impl Storage for LocalStorage {
     async fn delete(&self, location: &Location) -> Result<bool> {
         on_path("delete", location, |path| Ok(unless_missing(fs::remove_file(path))?.is_some())).await
     }
+}
+
+/// `None` for a folder, and for a name that no table could hold.
+fn listed(entry: walkdir::Result<walkdir::DirEntry>) -> io::Result<Option<Listed>> {
+    let entry = entry?;
+    let kind = entry.file_type();
+    let Some(path) = entry.path().to_str().filter(|_| kind.is_file() || kind.is_symlink()) else {
+        return Ok(None);
+    };
+    let metadata = entry.metadata()?;
+    let modified = metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    Ok(Some(Listed {
+        location: Location::new(format!("file://{path}")),
+        size: metadata.len(),
+        modified: modified.map(|since| since.as_millis() as i64),
+        is_link: kind.is_symlink(),
+    }))
 }
 
 /// Returns the folders that gain an entry when a file is put into `folder`.

@@ -56,6 +56,35 @@ impl Location {
         self.0.rsplit('/').next().unwrap_or_default()
     }
 
+    /// The text before the last slash.
+    pub fn folder(&self) -> &str {
+        self.0.rsplit_once('/').map_or("", |(folder, _)| folder)
+    }
+
+    /// The path without scheme and host. Two spellings of it may or may not be one file.
+    pub fn bare_path(&self) -> &str {
+        Self::bare(&self.0)
+    }
+
+    pub fn bare(location: &str) -> &str {
+        match location.split_once(':').filter(|(scheme, _)| !scheme.contains('/')) {
+            Some((_, rest)) => rest
+                .strip_prefix("//")
+                .map_or(rest, |hosted| hosted.find('/').map_or("", |slash| &hosted[slash..])),
+            None => location,
+        }
+    }
+
+    /// Whether both are in object storage of one kind, where buckets of different names never meet.
+    pub fn shares_store_with(&self, other: &Self) -> bool {
+        matches!((self.place(), other.place()), (Place::Remote { scheme: a @ ("s3" | "gs"), .. }, Place::Remote { scheme: b, .. }) if a == b)
+    }
+
+    /// Whether this is `folder`, or certainly lies below it.
+    pub fn is_within(&self, folder: &Location) -> bool {
+        self == folder || self.is_inside(folder)
+    }
+
     pub fn local_path(&self) -> Option<&Path> {
         match self.place() {
             Place::Local(path) => Some(path),

@@ -17,7 +17,9 @@ mod variables;
 pub use crate::ast::*;
 pub use crate::error::{ErrorKind, SyntaxError};
 pub use crate::limits::{MAX_CHAIN, MAX_NESTING, STACK_SIZE};
-pub use crate::parser::{parse, parse_name};
+pub use crate::parser::{
+    parse, parse_expression, parse_name, parse_sort_order, parse_strategy, take_version,
+};
 pub use crate::position::Position;
 pub use crate::split::{Piece, is_complete, split};
 pub use crate::variables::substitute;

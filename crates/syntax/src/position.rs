@@ -35,6 +35,12 @@ impl Position {
         }
     }
 
+    /// The empty span at this place.
+    pub(crate) fn span(self) -> Span {
+        let location = Location::new(self.line as u64, self.column as u64);
+        Span::new(location, location)
+    }
+
     pub(crate) fn after(self, character: char) -> Self {
         match character {
             '\n' => Self { line: self.line + 1, column: 1 },

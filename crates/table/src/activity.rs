@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use bergsql_datafile::compact::Tally;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Unit {
     Bytes,
@@ -37,9 +39,9 @@ impl Activity {
         self.done.fetch_add(amount, Ordering::Relaxed);
     }
 
-    /// What [`Self::advance`] adds to, for code that knows nothing of activities.
-    pub fn counter(&self) -> Arc<AtomicU64> {
-        self.done.clone()
+    /// Counts of a rewrite, whose bytes read add to the progress.
+    pub fn tally(&self) -> Tally {
+        Tally { input_bytes: self.done.clone(), ..Tally::default() }
     }
 
     pub fn progress(&self) -> Option<Progress> {

@@ -1,93 +1,106 @@
-//! Builds the metadata of a new table. It stays staged, unseen by others, until its first commit.
+//! Builds the metadata of a new table, or of one that replaces another. Others see nothing of it until
+//! its first commit.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bergsql_catalog::{Catalog, TableName, TableState};
+use async_trait::async_trait;
+use bergsql_catalog::{Catalog, Change, TableName, TableState};
 use bergsql_storage::Location;
+use iceberg::TableUpdate;
 use iceberg::spec::{
-    FormatVersion, NestedField, NestedFieldRef, NullOrder, PartitionSpec, Schema, SortDirection, SortField,
-    SortOrder, TableMetadataBuilder, Transform, Type,
+    FormatVersion, MAIN_BRANCH, NestedField, NestedFieldRef, PartitionSpec, Schema, SortOrder,
+    TableMetadataBuilder, Transform, UnboundPartitionField,
 };
 use itertools::Itertools;
 
-use crate::alter::{FORMAT_VERSION, check_properties, format_version, tree};
+use crate::alter::{
+    FORMAT_VERSION, check_properties, check_version, format_version, layout, name_mapping, stored, tree,
+    upgrade, widened,
+};
+use crate::commit::{Append, Attempt, Operation};
 use crate::inspect::type_name;
-use crate::partition::path_to;
-use crate::{Environment, Error, Result, Spelling, Table};
+use crate::write::{NewFile, SortKey};
+use crate::{Activity, Error, Result, Spelling, Staging, Table, Transaction};
 
 pub struct Definition {
     schema: Schema,
-    partition_fields: Vec<(String, String, Transform)>,
-    sort_fields: Vec<SortField>,
+    partition_fields: Vec<UnboundPartitionField>,
+    sort_fields: Vec<iceberg::spec::SortField>,
     pub properties: HashMap<String, String>,
     /// The catalog chooses if this is `None`.
     pub location: Option<Location>,
 }
 
-impl Definition {
-    /// The ids in `columns` are replaced with fresh ones.
-    pub fn new(columns: &[NestedField]) -> Result<Self> {
-        let mut last_id = 0;
-        let fields: Vec<_> =
-            columns.iter().map(|column| tree::numbered(column, &mut last_id)).try_collect()?;
-        tree::check_names(&fields)?;
-        // Other engines write the codec into new tables, because Java takes its absence for gzip.
-        let properties = HashMap::from([("write.parquet.compression-codec".into(), "zstd".into())]);
-        let schema = Schema::builder().with_fields(fields).build()?;
-        Ok(Self { schema, partition_fields: Vec::new(), sort_fields: Vec::new(), properties, location: None })
-    }
+/// A table that rows can be written for, and that is not in the catalog yet.
+pub struct Staged {
+    pub table: Table,
+    replaced: Option<Replace>,
+}
 
-    /// The field, and its full name.
-    fn source(&self, column: &[Spelling], transform: Transform) -> Result<(NestedFieldRef, String)> {
-        let path = tree::resolve(&Type::Struct(self.schema.as_struct().clone()), column)?.unwrap_or_default();
-        let field = path.last().ok_or_else(|| Error::NoSuchColumn(column.iter().join(".")))?;
-        let name = path_to(&self.schema, field.id)?.iter().map(|(_, field)| &field.name).join(".");
-        if transform.result_type(&field.field_type).is_err() {
-            let kind = type_name(&field.field_type);
-            return Err(Error::invalid(format!(
-                "transform {transform} does not apply to column \"{name}\" of type {kind}"
-            )));
-        }
-        Ok((field.clone(), name))
+impl Definition {
+    /// The ids in `columns` are replaced. A column that `replaced` has under the same name, and of a type that fits, keeps
+    /// its id, so that the table's other branches still show it.
+    pub fn new(columns: &[NestedField], replaced: Option<&Table>) -> Result<Self> {
+        let mut last_id = replaced.map_or(0, |table| table.metadata().last_column_id());
+        let mut numbered = |column: &NestedField| {
+            let old = replaced.and_then(|table| table.schema().as_struct().field_by_name(&column.name));
+            let is_same = |old: &NestedField| type_name(&old.field_type) == type_name(&column.field_type);
+            let is_wider = |old: &NestedField| {
+                old.initial_default.is_none()
+                    && widened(&old.name, &old.field_type, &column.field_type).is_ok()
+            };
+            let kept = match old {
+                Some(old) if is_same(old) => NestedField {
+                    field_type: old.field_type.clone(),
+                    initial_default: old.initial_default.clone(),
+                    ..column.clone()
+                },
+                Some(old) if is_wider(old) => column.clone(),
+                _ => return tree::numbered(column, &mut last_id),
+            };
+            Ok(NestedField { id: old.map_or(0, |old| old.id), ..kept }.into())
+        };
+        let fields: Vec<NestedFieldRef> = columns.iter().map(&mut numbered).try_collect()?;
+        tree::check_names(&fields)?;
+        let schema = Schema::builder().with_fields(fields).build()?;
+        Ok(Self {
+            schema,
+            partition_fields: Vec::new(),
+            sort_fields: Vec::new(),
+            properties: HashMap::new(),
+            location: None,
+        })
     }
 
     pub fn partition_by(&mut self, column: &[Spelling], transform: Transform) -> Result<()> {
-        let (_, source) = self.source(column, transform)?;
-        let name = match transform {
-            Transform::Identity => source.clone(),
-            Transform::Bucket(_) => format!("{source}_bucket"),
-            Transform::Truncate(_) => format!("{source}_trunc"),
-            time => format!("{source}_{time}"),
-        };
-        self.partition_fields.push((source, name, transform));
+        self.partition_fields.push(layout::new_field(&self.schema, column, transform)?);
         self.spec().map(drop)
     }
 
-    pub fn sort_by(&mut self, column: &[Spelling], descending: bool, nulls_first: bool) -> Result<()> {
-        self.sort_fields.push(SortField {
-            source_id: self.source(column, Transform::Identity)?.0.id,
-            transform: Transform::Identity,
-            direction: if descending { SortDirection::Descending } else { SortDirection::Ascending },
-            null_order: if nulls_first { NullOrder::First } else { NullOrder::Last },
-        });
-        Ok(())
+    pub fn sort_by(&mut self, key: &SortKey) -> Result<()> {
+        key.bind(&self.schema).map(|field| self.sort_fields.push(field))
     }
 
     fn spec(&self) -> Result<PartitionSpec> {
-        let mut spec = PartitionSpec::builder(self.schema.clone());
-        for (source, name, transform) in &self.partition_fields {
-            spec = spec.add_partition_field(source, name, *transform)?;
-        }
-        Ok(spec.build()?)
+        Ok(PartitionSpec::builder(self.schema.clone())
+            .add_unbound_fields(self.partition_fields.clone())?
+            .build()?)
+    }
+
+    fn take_version(&mut self, otherwise: FormatVersion) -> Result<FormatVersion> {
+        let version =
+            self.properties.remove(FORMAT_VERSION).map_or(Ok(otherwise), |text| format_version(&text))?;
+        check_version(self.schema.as_struct().fields(), version).map(|()| version)
     }
 
     pub async fn stage(
         mut self,
         name: TableName,
         catalog: Arc<dyn Catalog>,
-        environment: Environment,
-    ) -> Result<Table> {
+        transaction: &Arc<Transaction>,
+    ) -> Result<Staged> {
+        let environment = transaction.environment.clone();
         let location = match self.location.take() {
             Some(location) if environment.storage.size(&location.join("metadata")).await?.is_some() => {
                 return Err(Error::invalid_with_hint(
@@ -98,20 +111,11 @@ impl Definition {
                 ));
             }
             Some(location) => location,
-            None => {
-                // A dropped or renamed table leaves its files, and two tables must not share a folder.
-                let usual = catalog.default_location(&name).await?;
-                match environment.storage.size(&usual).await? {
-                    Some(_) => Location::new(format!("{usual}-{}", uuid::Uuid::new_v4().simple())),
-                    None => usual,
-                }
-            }
+            None => transaction.unused_location(&name, &*catalog).await?,
         };
-        let version = self
-            .properties
-            .remove(FORMAT_VERSION)
-            .map_or(Ok(FormatVersion::V2), |text| format_version(&text))?;
-        let spec = self.spec()?;
+        // Other engines write the codec into new tables, because Java takes its absence for gzip.
+        self.properties.entry("write.parquet.compression-codec".into()).or_insert("zstd".into());
+        let (version, spec) = (self.take_version(FormatVersion::V2)?, self.spec()?);
         let order = SortOrder { order_id: (!self.sort_fields.is_empty()).into(), fields: self.sort_fields };
         let builder = TableMetadataBuilder::new(
             self.schema,
@@ -123,6 +127,96 @@ impl Definition {
         )?;
         let table = Table::new(TableState::staged(name, builder.build()?.metadata), catalog, environment);
         check_properties(&table, table.metadata().properties())?;
-        Ok(table)
+        Ok(Staged { table: transaction.enlist(table), replaced: None })
+    }
+
+    /// The table keeps its location, its history, its other refs, and the properties that are not stated.
+    pub fn replace(mut self, old: &Table) -> Result<Staged> {
+        old.check_supported()?;
+        if let Some(location) = self.location.as_ref().filter(|location| **location != old.state.location()) {
+            return Err(Error::invalid(format!(
+                "table {} cannot move to {location} by being replaced",
+                old.name()
+            )));
+        }
+        let mut change = upgrade(old, self.take_version(old.metadata().format_version())?);
+        if let Some(mapping) = old.state.property(name_mapping::PROPERTY) {
+            self.properties
+                .insert(name_mapping::PROPERTY.into(), name_mapping::updated(Some(mapping), &self.schema)?);
+        }
+        let is_stale = |key: &&String| {
+            crate::alter::column_of(key).is_some_and(|column| self.schema.field_by_name(column).is_none())
+        };
+        let removals = old.metadata().properties().keys().filter(is_stale).cloned().collect();
+        let is_gone =
+            |field: &&iceberg::spec::PartitionField| self.schema.field_by_id(field.source_id).is_none();
+        let old_fields = old.metadata().default_partition_spec().fields();
+        if let Some(field) =
+            old_fields.iter().find(is_gone).filter(|_| old.metadata().format_version() == FormatVersion::V1)
+        {
+            let problem = format!(
+                "format version 1 keeps partition field {} of {}, so its column must stay",
+                field.name,
+                old.name()
+            );
+            return Err(Error::invalid_with_hint(
+                problem,
+                "set table property 'format-version' to '2' first",
+            ));
+        }
+        change.updates.extend([
+            TableUpdate::RemoveSnapshotRef { ref_name: MAIN_BRANCH.into() },
+            TableUpdate::AddSchema { schema: self.schema },
+            TableUpdate::SetCurrentSchema { schema_id: -1 },
+            TableUpdate::RemoveProperties { removals },
+            TableUpdate::SetProperties { updates: self.properties.clone() },
+        ]);
+        change.updates.extend(layout::set_spec(old, self.partition_fields)?.updates);
+        change.updates.extend(layout::set_sort_order(old, self.sort_fields).updates);
+        let table = old.after(change.clone())?;
+        layout::check_field_names(old, &table)?;
+        check_properties(&table, &self.properties)?;
+        Ok(Staged { table, replaced: Some(Replace { old: old.clone(), change }) })
+    }
+}
+
+impl Staged {
+    /// `files` were written through `staging`.
+    pub async fn commit(
+        self,
+        files: Vec<NewFile>,
+        staging: Arc<Staging>,
+        activity: &Arc<Activity>,
+    ) -> Result<()> {
+        // A replaced table gets a snapshot even without rows, so that its history shows when they went.
+        let append = (self.replaced.is_some() || !files.is_empty())
+            .then(|| self.table.step(Append::new(&self.table, files, staging)));
+        let base = self.replaced.as_ref().map_or(&self.table, |replace| &replace.old).clone();
+        base.submit(
+            self.replaced.map(|replace| base.step(replace)).into_iter().chain(append).collect(),
+            activity,
+        )
+        .await
+    }
+}
+
+struct Replace {
+    old: Table,
+    change: Change,
+}
+
+#[async_trait]
+impl Operation for Replace {
+    /// The new rows may have been selected from the old, and the new ids follow the old ones.
+    async fn prepare(&mut self, base: &Table) -> Result<Option<Attempt>> {
+        let last_ids =
+            |table: &Table| (table.metadata().last_column_id(), table.metadata().last_partition_id());
+        if !base.has_history_of(&self.old) || last_ids(base) != last_ids(&self.old) {
+            return Err(Error::Stale(format!("another writer changed table {} meanwhile", base.name())));
+        }
+        // The other branches keep their rows, and get the new schema.
+        stored::check(base, &base.after(self.change.clone())?)
+            .await
+            .map(|()| Some(self.change.clone().into()))
     }
 }

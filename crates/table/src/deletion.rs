@@ -1,8 +1,9 @@
-//! The one place that deletes files. There are two kinds that it deletes, and two reasons why that
-//! is safe:
+//! The one place that deletes files. There are three kinds that it deletes, and three reasons why
+//! that is safe:
 //!
 //! - [`Staging`]: files that this process made and that no commit can have published.
 //! - [`Garbage`]: files that the metadata of a commit known to have landed cannot reach.
+//! - Orphans, and the files of a dropped table: they have passed the guards in `orphans`.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -11,13 +12,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use bergsql_catalog::TableState;
-use bergsql_storage::{Location, Storage, Upload};
+use bergsql_storage::{Listed, Location, Storage, Upload};
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::stream::{self, BoxStream, StreamExt};
 use tokio::runtime::Handle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::{Activity, Environment, Error, Result, Unit};
+use crate::import::REGISTERED_FROM;
+use crate::manifest::Content;
+use crate::{Activity, Environment, Error, Result, Table, Unit};
 
 const PARALLEL_DELETES: usize = 16;
 
@@ -27,7 +30,7 @@ const PARALLEL_DELETES: usize = 16;
 pub struct Staging {
     environment: Environment,
     created: Mutex<Vec<Location>>,
-    may_be_published: Arc<AtomicBool>,
+    may_be_published: AtomicBool,
     pub(crate) started_at: i64,
     /// The last owner may be a thread that only computes.
     runtime: Handle,
@@ -37,20 +40,11 @@ pub struct Staging {
 
 impl Staging {
     pub fn new(environment: &Environment) -> Arc<Self> {
-        Self::sharing(environment, Arc::default())
-    }
-
-    /// For files of the same commit that may be given up before it, such as those of one attempt.
-    pub(crate) fn sibling(&self) -> Arc<Self> {
-        Self::sharing(&self.environment, self.may_be_published.clone())
-    }
-
-    fn sharing(environment: &Environment, may_be_published: Arc<AtomicBool>) -> Arc<Self> {
         let (started_at, _busy) = (environment.clock.now(), environment.background.token());
         Arc::new(Self {
             environment: environment.clone(),
             created: Mutex::default(),
-            may_be_published,
+            may_be_published: AtomicBool::new(false),
             started_at,
             runtime: Handle::current(),
             _busy,
@@ -103,6 +97,10 @@ impl Storage for Staging {
         self.environment.storage.resolve(location).await
     }
 
+    fn list(&self, folder: &Location) -> BoxStream<'static, bergsql_storage::Result<Vec<Listed>>> {
+        self.environment.storage.list(folder)
+    }
+
     /// Every name has a fresh uuid in it, so the file can be nobody else's.
     async fn create(&self, location: &Location) -> bergsql_storage::Result<Box<dyn Upload>> {
         self.created.lock().unwrap_or_else(PoisonError::into_inner).push(location.clone());
@@ -124,6 +122,17 @@ pub enum FileKind {
     Statistics,
     PartitionStatistics,
     Metadata,
+    Orphan,
+}
+
+impl From<Content> for FileKind {
+    fn from(content: Content) -> Self {
+        match content {
+            Content::Data => Self::Data,
+            Content::PositionDeletes => Self::PositionDeletes,
+            Content::EqualityDeletes => Self::EqualityDeletes,
+        }
+    }
 }
 
 impl FileKind {
@@ -137,6 +146,7 @@ impl FileKind {
             Self::Statistics => "statistics file",
             Self::PartitionStatistics => "partition statistics file",
             Self::Metadata => "metadata file",
+            Self::Orphan => "orphan file",
         }
     }
 }
@@ -162,10 +172,33 @@ pub struct Deleted {
     pub bytes: u64,
 }
 
+impl Table {
+    /// Refuses what would delete files of a table that may share them. `action` is such as "purge".
+    pub fn check_owns_files(&self, action: &str) -> Result<()> {
+        self.check_supported()?;
+        let name = self.name();
+        let (cause, remedy) = match self.properties().flag("gc.enabled")? {
+            _ if self.state.property(REGISTERED_FROM).is_some() => {
+                ("it was registered, so its files may belong to another catalog", "ADOPT")
+            }
+            Some(false) => (
+                "gc.enabled is false, so its files may belong to another table",
+                "SET TBLPROPERTIES ('gc.enabled' = 'true')",
+            ),
+            _ => return Ok(()),
+        };
+        Err(Error::invalid_with_hint(
+            format!("cannot {action} {name}: {cause}"),
+            format!("if they do not, run ALTER TABLE {name} {remedy}"),
+        ))
+    }
+}
+
 /// A file outside the table's own folders may belong to another table.
 pub(crate) fn owner_test(table: &TableState) -> impl Fn(&Location) -> bool + use<> {
-    let folders = [table.location(), table.data_folder(), table.metadata_folder()];
-    move |file| folders.iter().any(|folder| file.is_inside(folder))
+    let folders = table.folders();
+    let is_adopted = table.property(REGISTERED_FROM).is_none();
+    move |file| is_adopted && folders.iter().any(|folder| file.is_inside(folder))
 }
 
 /// Deletes `garbage`, and the old metadata files that the table does not want kept, once
@@ -175,8 +208,9 @@ pub(crate) async fn collect(
     base: &TableState,
     committed: &TableState,
     garbage: Garbage,
+    deleted: &mut Deleted,
     activity: &Activity,
-) -> Result<Deleted> {
+) -> Result<()> {
     let mut files = garbage.files;
     // A catalog may apply a change on top of a rival's. Then the search proves nothing.
     if !files.is_empty()
@@ -197,27 +231,42 @@ pub(crate) async fn collect(
     let is_expiry = !files.is_empty();
     files.extend(retired_metadata(base, committed).filter(|file| owns(&file.location)));
 
-    let locations = files.iter().map(|file| file.location.clone()).collect();
-    let (mut deleted, mut failures) = (Deleted::default(), Vec::new());
+    match delete(storage, &files, deleted, activity).await {
+        // An INSERT that reported failure here would be run again, and repeat its rows.
+        Err(Error::CleanUp { first, .. }) if !is_expiry => {
+            activity.notice(format!("an old metadata file is left behind: {first}"))
+        }
+        outcome => outcome?,
+    }
+    Ok(())
+}
+
+/// Goes on after a failure, and counts only the files that were there.
+pub(crate) async fn delete(
+    storage: &dyn Storage,
+    files: &[Doomed],
+    deleted: &mut Deleted,
+    activity: &Activity,
+) -> Result<()> {
+    let (locations, mut failures) = (files.iter().map(|file| file.location.clone()).collect(), Vec::new());
     for (file, outcome) in
         files.iter().zip(delete_all(storage, locations, |done| activity.advance(done)).await)
     {
         match outcome {
-            Ok(true) => {
-                *deleted.counts.entry(file.kind).or_default() += 1;
-                deleted.bytes += file.size;
-            }
+            Ok(true) => deleted.count(file),
             Ok(false) => {}
             Err(error) => failures.push(error),
         }
     }
-    match (failures.len(), failures.into_iter().next()) {
-        (failures, Some(first)) if is_expiry => return Err(Error::CleanUp { failures, first }),
-        // An INSERT that reported failure here would be run again, and repeat its rows.
-        (_, Some(first)) => activity.notice(format!("an old metadata file is left behind: {first}")),
-        (_, None) => {}
+    let count = failures.len();
+    failures.into_iter().next().map_or(Ok(()), |first| Err(Error::CleanUp { failures: count, first }))
+}
+
+impl Deleted {
+    pub fn count(&mut self, file: &Doomed) {
+        *self.counts.entry(file.kind).or_default() += 1;
+        self.bytes += file.size;
     }
-    Ok(deleted)
 }
 
 /// The metadata files that have just dropped out of the log.
@@ -262,6 +311,7 @@ mod tests {
         let environment = Environment {
             storage: Arc::new(LocalStorage),
             clock: Arc::new(SystemClock),
+            memory: crate::Memory::new(1 << 20, folder.path().into()),
             background: Default::default(),
         };
         let staging = Staging::new(&environment);

@@ -23,10 +23,24 @@ pub enum Error {
     /// Another writer got in the way. Nothing changed, and the statement can be run again.
     #[error("{0}")]
     Conflict(String),
+    /// Another writer changed what the statement read. Nothing changed, and it can be planned again.
+    #[error("{0}")]
+    Stale(String),
+    /// A file is not in the order that its manifest entry claims.
+    #[error("a data file is not sorted as it claims")]
+    Unsorted,
+    /// The rows that were to be written could not be produced.
+    #[error("{0}")]
+    Source(Box<dyn std::error::Error + Send + Sync>),
+    #[error("cannot use the spill folder: {0}")]
+    Spill(#[from] std::io::Error),
+    /// Earlier batches of the job landed.
+    #[error("{cause}")]
+    Partial { committed_files: u64, cause: Box<Error> },
     #[error("the catalog did not say whether the commit landed: {0}")]
     OutcomeUnknown(bergsql_catalog::Error),
     /// The commit landed.
-    #[error("the change was committed, but {failures} of the files it freed could not be deleted: {first}")]
+    #[error("{failures} files that the table no longer needs could not be deleted: {first}")]
     CleanUp { failures: usize, first: bergsql_storage::Error },
     /// A safety check caught a fault of ours before the commit.
     #[error("internal error: {0}")]

@@ -1,28 +1,41 @@
 //! Iceberg's rules. A loaded [`Table`] and an intent come in; a plan goes out, and then a commit.
 //!
-//! Plans are plain values made by pure functions ([`compaction::plan`], [`expiry::Retention`],
-//! [`alter::plan`]). Every change goes through the one loop in `commit`, and every file that is
-//! ever deleted is deleted in `deletion`.
+//! Plans are plain values ([`compaction::Plan`], [`expiry::Retention`], [`alter::plan`]). Every
+//! change goes through the one loop in `commit`, alone or with the rest of its [`Transaction`], and
+//! every file that is ever deleted is deleted in `deletion`.
 
 mod activity;
 pub mod alter;
-mod avro;
+pub mod change;
+pub mod check;
 mod commit;
 pub mod compaction;
 pub mod create;
+pub mod deletes;
 mod deletion;
+mod environment;
 mod error;
 pub mod expiry;
+pub mod import;
 pub mod inspect;
+mod inventory;
 mod manifest;
+pub mod orphans;
 pub mod partition;
+pub mod refs;
+mod rows;
 pub mod scan;
 mod spelling;
+mod spool;
 mod table;
+mod transaction;
 pub mod write;
 
 pub use activity::{Activity, Progress, Unit};
-pub use deletion::{Deleted, FileKind, Staging};
+pub use deletion::{Deleted, Doomed, FileKind, Staging};
+pub use environment::{Clock, Environment, Memory, SystemClock};
 pub use error::{Error, Result};
+pub use inventory::{Inventory, LiveFile};
 pub use spelling::Spelling;
-pub use table::{Clock, Environment, SystemClock, Table};
+pub use table::Table;
+pub use transaction::Transaction;

@@ -1,19 +1,15 @@
-//! Finds the data files of a snapshot that a filter cannot rule out.
+//! What metadata knows about the columns of a manifest or a file, so that a filter can rule it out.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
-use bergsql_datafile::read::{ColumnStatistics, Input};
+use bergsql_datafile::read::ColumnStatistics;
+use bergsql_datafile::reserved;
 use bergsql_datafile::value::{self, Order, Value};
-use futures::TryStreamExt;
-use iceberg::spec::{NameMapping, PrimitiveType, Transform};
-use itertools::Itertools;
+use iceberg::spec::{PrimitiveType, Transform};
 
-use crate::alter::name_mapping;
-use crate::manifest::{Content, DataFile, Entry, Manifest, PartitionSummary};
-use crate::partition::{Field, Partition, Partitioning, source_range};
-use crate::{Error, Result, Table};
+use crate::LiveFile;
+use crate::manifest::{Manifest, PartitionSummary};
+use crate::partition::{Field, Partitioning, source_range};
 
 /// What is certain about one column in a manifest, a file or a row group.
 #[derive(Debug, Default, Clone)]
@@ -62,6 +58,12 @@ impl ColumnFacts {
         nan_free: bool,
     ) {
         let order = Order::of(kind);
+        if order == Order::Integer
+            && !matches!(kind, PrimitiveType::Int | PrimitiveType::Long | PrimitiveType::Date)
+        {
+            // Four bytes are days, from before the column became a timestamp.
+            (lower, upper) = (lower.filter(|bound| bound.len() == 8), upper.filter(|bound| bound.len() == 8));
+        }
         if order == Order::Float {
             // Writers disagree on which zero bounds which, so make room for both.
             let widen = |bound: Option<Value>, zero: f64| {
@@ -90,7 +92,7 @@ impl ColumnFacts {
     }
 }
 
-fn manifest_facts(
+pub(crate) fn manifest_facts(
     manifest: &Manifest,
     partitioning: &Partitioning,
     id: i32,
@@ -106,25 +108,18 @@ fn manifest_facts(
     facts
 }
 
-/// A live data file.
-#[derive(Debug, Clone)]
-pub struct LiveFile {
-    pub(crate) file: Arc<DataFile>,
-    pub(crate) sequence_number: i64,
-    pub partitioning: Arc<Partitioning>,
-    name_mapping: Option<Arc<NameMapping>>,
-}
-
 impl LiveFile {
-    pub fn size(&self) -> u64 {
-        self.file.size
-    }
-
-    pub fn partition(&self) -> &Partition {
-        &self.file.partition
-    }
-
     pub fn facts(&self, id: i32, kind: &PrimitiveType) -> ColumnFacts {
+        if id == reserved::FILE {
+            let path = Some(Value::from(self.file.location.as_str()));
+            return ColumnFacts {
+                lower: path.clone(),
+                upper: path.clone(),
+                no_nulls: true,
+                constant: Some(path),
+                ..Default::default()
+            };
+        }
         let metrics = &self.file.metrics;
         let nulls = metrics.null_counts.get(id);
         let mut facts = ColumnFacts {
@@ -161,38 +156,10 @@ impl LiveFile {
         }
         facts
     }
-
-    /// What the Parquet reader needs. Fails for a file that it cannot read.
-    pub fn input(&self) -> Result<Arc<Input>> {
-        let file = &self.file;
-        if !file.format.eq_ignore_ascii_case("parquet") || file.key_metadata.is_some() {
-            let what = if file.key_metadata.is_some() { "encrypted" } else { &file.format };
-            return Err(Error::Unsupported(format!(
-                "data file {} is {what}, which is not supported",
-                file.location
-            )));
-        }
-        let identities = self
-            .partitioning
-            .fields
-            .iter()
-            .zip(&file.partition)
-            .filter(|(f, _)| f.transform == Transform::Identity);
-        let nan_counts = file.metrics.nan_counts.select(|_| true).into_iter();
-        Ok(Arc::new(Input {
-            location: file.location.clone(),
-            size: file.size,
-            name_mapping: self.name_mapping.clone(),
-            rows: file.rows,
-            constants: identities
-                .filter_map(|(field, value)| Some((field.source_id, value.clone()?)))
-                .collect(),
-            nan_free: nan_counts.filter_map(|(id, nans)| (nans == 0).then_some(id)).collect(),
-        }))
-    }
 }
 
-fn keep<T>(
+/// Those of `items` that may match `filter`.
+pub(crate) fn keep<T>(
     items: Vec<T>,
     filter: Option<&dyn FileFilter>,
     facts: impl Fn(&T, i32, &PrimitiveType) -> ColumnFacts,
@@ -200,47 +167,4 @@ fn keep<T>(
     let Some(filter) = filter else { return items };
     let matches = filter.may_match(items.len(), &|index, id, kind| facts(&items[index], id, kind));
     items.into_iter().zip(matches).filter_map(|(item, matches)| matches.then_some(item)).collect()
-}
-
-impl Table {
-    /// The data files of the current snapshot that may have rows matching `filter`, oldest first.
-    pub async fn live_files(&self, filter: Option<&dyn FileFilter>) -> Result<Vec<LiveFile>> {
-        self.check_supported()?;
-        let manifests = self.current_manifests().await?;
-        let specs = self.partitionings(&manifests)?;
-        let (deletes, data): (Vec<_>, Vec<_>) =
-            manifests.into_iter().partition(|manifest| manifest.holds_deletes);
-        let mut manifests = keep(data, filter, |manifest, id, kind| {
-            manifest_facts(manifest, &specs[&manifest.spec_id], id, kind)
-        });
-        // Lists put the newest manifest first.
-        manifests.reverse();
-        manifests.extend(deletes);
-
-        let name_mapping =
-            self.state.property(name_mapping::PROPERTY).map(name_mapping::parse).transpose()?.map(Arc::new);
-        let mut files = Vec::new();
-        let mut read = self.live_entries(manifests);
-        while let Some((manifest, entries)) = read.try_next().await? {
-            if let Some(entry) = entries.iter().find(|entry| entry.file.content != Content::Data) {
-                let (name, file) = (self.name(), &entry.file.location);
-                return Err(Error::Unsupported(format!(
-                    "table {name} has delete files, which are not supported: {file}"
-                )));
-            }
-            files.extend(entries.iter().map(|Entry { file, sequence_number, .. }| LiveFile {
-                file: file.clone(),
-                sequence_number: sequence_number.unwrap_or(0),
-                partitioning: specs[&manifest.spec_id].clone(),
-                name_mapping: name_mapping.clone(),
-            }));
-        }
-        files.sort_by_key(|file| file.sequence_number);
-        Ok(keep(files, filter, LiveFile::facts))
-    }
-
-    pub(crate) fn partitionings(&self, manifests: &[Manifest]) -> Result<HashMap<i32, Arc<Partitioning>>> {
-        let ids = manifests.iter().map(|manifest| manifest.spec_id).unique();
-        ids.map(|id| Ok((id, Arc::new(Partitioning::of_spec(self.metadata(), id)?)))).collect()
-    }
 }

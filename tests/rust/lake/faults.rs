@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex};
 use std::{fmt, io};
 
 use async_trait::async_trait;
-use bergsql_catalog::{Catalog, Change, Error, Namespace, Outcome, Result, TableName, TableState};
-use bergsql_storage::{LocalStorage, Location, Storage, Upload};
+use bergsql_catalog::{Action, Catalog, Error, Namespace, Outcome, Result, TableName, TableState};
+use bergsql_storage::{Listed, LocalStorage, Location, Storage, Upload};
 use bergsql_table::{Clock, SystemClock};
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream, StreamExt};
 
 /// What happens to one commit.
 pub enum Mishap {
@@ -34,19 +35,19 @@ impl fmt::Debug for UnluckyCatalog {
 
 #[async_trait]
 impl Catalog for UnluckyCatalog {
-    async fn commit(&self, base: &TableState, change: Change, files: &dyn Storage) -> Result<Outcome> {
+    async fn commit(&self, actions: Vec<Action>, files: &dyn Storage) -> Result<Outcome> {
         let mishap = self.mishaps.lock().unwrap().pop_front();
         match mishap {
             None => {}
             Some(Mishap::Rival(rival)) => rival.await,
             Some(Mishap::LostReply { lands }) => {
                 if lands {
-                    self.real.commit(base, change, files).await?;
+                    self.real.commit(actions, files).await?;
                 }
-                return Ok(Outcome::Unknown(Error::Storage(injected(&base.location()))));
+                return Ok(Outcome::Unknown(Error::Storage(injected(&Location::new("the catalog")))));
             }
         }
-        self.real.commit(base, change, files).await
+        self.real.commit(actions, files).await
     }
 
     fn name(&self) -> &str {
@@ -55,14 +56,6 @@ impl Catalog for UnluckyCatalog {
 
     async fn namespaces(&self) -> Result<Vec<Namespace>> {
         self.real.namespaces().await
-    }
-
-    async fn create_namespace(&self, namespace: &Namespace) -> Result<()> {
-        self.real.create_namespace(namespace).await
-    }
-
-    async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
-        self.real.drop_namespace(namespace).await
     }
 
     async fn tables(&self, namespace: &Namespace) -> Result<Vec<String>> {
@@ -77,12 +70,8 @@ impl Catalog for UnluckyCatalog {
         self.real.default_location(name).await
     }
 
-    async fn rename_table(&self, from: &TableName, to: &TableName) -> Result<()> {
-        self.real.rename_table(from, to).await
-    }
-
-    async fn drop_table(&self, name: &TableName) -> Result<()> {
-        self.real.drop_table(name).await
+    fn database(&self) -> Option<Location> {
+        self.real.database()
     }
 }
 
@@ -126,6 +115,11 @@ impl Storage for MortalStorage {
 
     async fn resolve(&self, location: &Location) -> bergsql_storage::Result<Location> {
         self.alive(location)?.resolve(location).await
+    }
+
+    fn list(&self, folder: &Location) -> BoxStream<'static, bergsql_storage::Result<Vec<Listed>>> {
+        self.alive(folder)
+            .map_or_else(|error| stream::iter([Err(error)]).boxed(), |storage| storage.list(folder))
     }
 
     async fn create(&self, location: &Location) -> bergsql_storage::Result<Box<dyn Upload>> {

@@ -18,6 +18,8 @@ use serde_json::Value;
 pub use faults::Mishap;
 use faults::{FastClock, MortalStorage, UnluckyCatalog};
 
+pub const EXPIRE_ALL: &str = "VACUUM TABLE t EXPIRE SNAPSHOTS OLDER_THAN '2999-01-01'";
+pub const MERGE_ON_READ: &str = "'write.delete.mode' = 'merge-on-read', 'write.update.mode' = 'merge-on-read', 'write.merge.mode' = 'merge-on-read'";
 pub const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
 /// Tests keep to one table, `n.t`, which is plain `t` in their statements.
@@ -26,7 +28,7 @@ pub struct Lake {
     folder: Arc<tempfile::TempDir>,
     pub engine: Engine,
     pub session: Session,
-    rival: Session,
+    pub rival: Session,
     catalog: Arc<UnluckyCatalog>,
     storage: Arc<MortalStorage>,
     clock: Arc<FastClock>,
@@ -48,6 +50,10 @@ pub fn cells(batches: &[RecordBatch]) -> Vec<Vec<String>> {
 
 impl Lake {
     pub async fn new() -> Self {
+        Self::with_memory(None).await
+    }
+
+    pub async fn with_memory(memory_limit: Option<usize>) -> Self {
         let folder = Arc::new(tempfile::tempdir().unwrap());
         let (file, warehouse) = (folder.path().join("catalog.db"), Location::of_path(folder.path()).unwrap());
         let real =
@@ -55,10 +61,13 @@ impl Lake {
         let catalog = Arc::new(UnluckyCatalog { real, mishaps: Default::default() });
         let (storage, clock) =
             (Arc::new(MortalStorage { calls_left: i64::MAX.into() }), Arc::new(FastClock::default()));
-        let config = Config { warehouse: folder.path().into(), ..Config::default() };
+        let config = Config { warehouse: folder.path().into(), memory_limit, ..Config::default() };
         let engine =
             Engine::assemble(&config, vec![catalog.clone()], storage.clone(), clock.clone()).unwrap();
-        let (session, rival) = (engine.session(), Engine::open(config).await.unwrap().session());
+        let (session, rival) = (
+            engine.session(),
+            Engine::open(Config { memory_limit: None, ..config }).await.unwrap().session(),
+        );
         session.sql("CREATE NAMESPACE n").await.unwrap();
         session.sql("USE n").await.unwrap();
         rival.sql("USE n").await.unwrap();
@@ -75,6 +84,39 @@ impl Lake {
         lake
     }
 
+    /// A lake for each way that rows can be deleted. `t (id, v)` has the ids below 100, in five files.
+    pub async fn in_every_mode() -> Vec<Self> {
+        let mut lakes = Vec::new();
+        for (version, mode) in [(2, "'k' = 'v'"), (2, MERGE_ON_READ), (3, "'k' = 'v'"), (3, MERGE_ON_READ)] {
+            let lake = Self::new().await;
+            lake.run(&format!(
+                "CREATE TABLE t (id BIGINT, v BIGINT) TBLPROPERTIES ('format-version' = '{version}', {mode})"
+            ))
+            .await;
+            for start in (0..100).step_by(20) {
+                lake.run(&format!("INSERT INTO t SELECT value, 0 FROM range({start}, {start} + 20)")).await;
+            }
+            lakes.push(lake);
+        }
+        lakes
+    }
+
+    /// Asserts that the table is sound, and that once its history is gone no other file is left.
+    pub async fn assert_tidy(&self) {
+        assert_eq!(self.run("CHECK TABLE t FULL").await, [""; 0]);
+        self.run(EXPIRE_ALL).await;
+        assert_eq!(self.stored_files(), self.current_files().await);
+    }
+
+    /// The same lake through the other engine, which has the usual memory and no faults.
+    pub fn as_rival(&self) -> Self {
+        Self { session: self.rival.clone(), ..self.clone() }
+    }
+
+    pub async fn delete_files(&self) -> i64 {
+        self.number("SELECT count(*) FROM table_files('t') WHERE content <> 'DATA'").await
+    }
+
     /// The rows, with spaces between their cells, and the notices.
     pub async fn attempt(&self, sql: &str) -> Result<(Vec<String>, Vec<String>), Error> {
         let outcome = async {
@@ -83,7 +125,9 @@ impl Lake {
             Ok((rows.iter().map(|row| row.join(" ")).collect(), execution.activity.take_notices()))
         };
         let outcome = outcome.await;
-        self.engine.drain().await;
+        if !self.session.in_transaction() {
+            self.engine.drain().await;
+        }
         outcome
     }
 

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use arrow::buffer::BooleanBuffer;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -19,7 +20,7 @@ use crate::page::Fault;
 use crate::read::{Fetched, Source, matching_leaves};
 use crate::schema::Form;
 use crate::write::{ColumnEncoder, RowEncoder};
-use crate::{Error, Result, copy, pool};
+use crate::{Error, Result, copy, pool, reserved};
 
 /// An input row group in memory.
 struct Loaded {
@@ -28,6 +29,8 @@ struct Loaded {
     content: Fetched,
     /// See [`matching_leaves`].
     leaves: Arc<[Option<usize>]>,
+    /// Which rows are live, unless all are.
+    live: Option<BooleanBuffer>,
 }
 
 /// Encoders can only be made for all columns at once, and most row groups need none.
@@ -56,7 +59,8 @@ pub(super) async fn row_groups(compactor: Compactor, pack: Pack) -> Result<Vec<R
         return Ok(Vec::new());
     }
     if !format.is_oversized(pack.rows, pack.bytes) {
-        let try_copy = inputs.len() == 1 && format.is_worth_copying(pack.rows, pack.bytes);
+        let try_copy = matches!(&inputs[..], [only] if only.live.is_none())
+            && format.is_worth_copying(pack.rows, pack.bytes);
         let row_group = RowGroup { rows: pack.rows, chunks: chunks(&compactor, &inputs, try_copy).await? };
         // It can outgrow its inputs, as when the table has changed to a weaker codec.
         if !format.is_oversized(pack.rows, row_group.bytes()) {
@@ -78,7 +82,7 @@ async fn load(compactor: &Compactor, part: Part) -> Result<Vec<Loaded>> {
     let format = &compactor.format;
     let leaves: Arc<[Option<usize>]> = matching_leaves(&source, format).into();
     let mut loaded = Vec::new();
-    for index in indexes.filter(|&index| source.rows_in(index) > 0) {
+    for index in indexes.filter(|&index| source.live_rows_in(index) > 0) {
         let group = source.footer.row_group(index);
         let mut ranges: Vec<_> =
             (0..group.num_columns()).map(|leaf| source.chunk_range(index, leaf)).try_collect()?;
@@ -92,7 +96,8 @@ async fn load(compactor: &Compactor, part: Part) -> Result<Vec<Loaded>> {
             }
         }
         let content = source.fetch(ranges).await?;
-        loaded.push(Loaded { source: source.clone(), index, content, leaves: leaves.clone() });
+        let live = source.input.live_mask(source.positions(index));
+        loaded.push(Loaded { source: source.clone(), index, content, live, leaves: leaves.clone() });
     }
     Ok(loaded)
 }
@@ -131,7 +136,9 @@ fn without_decoding(
     try_copy: bool,
 ) -> Result<Option<Vec<Chunk>>> {
     let format = &*compactor.format;
-    if inputs.iter().any(|input| input.leaves[column.leaves.clone()].contains(&None)) {
+    // A null in a lineage column is inherited from the old file, and would not be from the new one.
+    let is_lineage = matches!(column.field.id, reserved::ROW_ID | reserved::LAST_UPDATED);
+    if is_lineage || inputs.iter().any(|input| input.leaves[column.leaves.clone()].contains(&None)) {
         return Ok(None);
     }
     let (mut chunks, mut copied) = (Vec::new(), 0);
@@ -171,7 +178,7 @@ impl Loaded {
         Some(self.source.chunk_range(self.index, stored).and_then(|range| {
             let content = self.content.get_bytes(range.start, (range.end - range.start) as usize);
             let content = content.map_err(|error| Error::damaged(&self.source.input.location, error))?;
-            Ok(InputChunk { content, footer, rows: rows as usize })
+            Ok(InputChunk { content, footer, rows: rows as usize, live: self.live.as_ref() })
         }))
     }
 
@@ -213,13 +220,14 @@ fn reencode(
 /// Decodes whole rows, which is the only way to cut a row group in two.
 async fn split(compactor: &Compactor, inputs: &[Loaded]) -> Result<Vec<RowGroup>> {
     let format = &compactor.format;
-    let fields: Vec<_> = format.columns.iter().map(|column| column.field.clone()).collect();
+    let fields = format.fields();
     let (mut encoder, mut row_groups) = (RowEncoder::new(format.clone()), Vec::new());
     for input in inputs {
-        let mut batches = input.source.decode(input.content.clone(), input.index, &fields, Form::Storage)?;
-        while let (Some(batch), rest) = pool::run(move || (batches.next(), batches)).await {
-            batches = rest;
-            row_groups.extend(encoder.push(&batch?).await?);
+        let mut batches =
+            pool::stream(input.source.decode(input.content.clone(), input.index, &fields, Form::Storage)?)
+                .boxed();
+        while let Some(batch) = batches.try_next().await? {
+            row_groups.extend(encoder.push(&batch).await?);
         }
     }
     row_groups.extend(encoder.finish().await?);

@@ -6,18 +6,18 @@
 
 mod build;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bergsql_storage::Storage;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use parquet::file::metadata::PageIndexPolicy;
-use tokio::sync::Semaphore;
 
 use crate::format::Format;
 use crate::read::{Input, SMALL_FILE_BYTES, Source};
 use crate::write::{Destination, Series, WrittenFile};
-use crate::{Result, pool};
+use crate::{Budget, Result, pool};
 
 /// Files opened or read at the same time for one row group.
 const PARALLEL_READS: usize = 8;
@@ -38,29 +38,24 @@ pub struct Tally {
     pub reencoded_chunks: AtomicU64,
 }
 
-/// The memory that row groups under construction may hold. Work waits until its share is free.
-#[derive(Debug, Clone)]
-pub struct Budget {
-    kilobytes: u32,
-    free: Arc<Semaphore>,
+/// The new files, and the rows that they hold when they are put end to end: the live ones of each span.
+pub struct Compacted {
+    pub files: Vec<WrittenFile>,
+    pub spans: Vec<Span>,
 }
 
-impl Budget {
-    pub fn new(bytes: u64) -> Self {
-        let kilobytes = (bytes >> 10).clamp(1, u32::MAX.into()) as u32;
-        Self { kilobytes, free: Arc::new(Semaphore::new(kilobytes as usize)) }
-    }
-
-    /// A request above the whole budget gets all of it, and so runs alone.
-    async fn reserve(&self, bytes: u64) -> Option<tokio::sync::OwnedSemaphorePermit> {
-        self.free.clone().acquire_many_owned((bytes >> 10).min(self.kilobytes.into()) as u32).await.ok()
-    }
+/// Positions in one input.
+#[derive(Debug, Clone)]
+pub struct Span {
+    pub input: Arc<Input>,
+    pub positions: Range<u64>,
 }
 
 #[derive(Clone)]
 pub struct Compactor {
     pub format: Arc<Format>,
     pub storage: Arc<dyn Storage>,
+    /// For the row groups under construction.
     pub budget: Budget,
     pub tally: Arc<Tally>,
     /// The rows of all the partitions that are being rewritten.
@@ -74,22 +69,32 @@ enum Part {
     RowGroup(Arc<Source>, usize),
 }
 
-/// The inputs of one output row group.
+impl Part {
+    fn span(&self) -> Span {
+        match self {
+            Self::File(input) => Span { input: input.clone(), positions: 0..input.rows },
+            Self::RowGroup(source, index) => {
+                Span { input: source.input.clone(), positions: source.positions(*index) }
+            }
+        }
+    }
+}
+
+/// The inputs of one output row group. Only live rows count, and their share of the bytes.
 #[derive(Default)]
 struct Pack {
     parts: Vec<Part>,
     rows: u64,
     bytes: u64,
+    /// What is read, deleted rows included.
+    stored_bytes: u64,
 }
 
 impl Compactor {
-    /// Writes the rows of `inputs` to new files at `destination`.
-    pub async fn rewrite(
-        self,
-        inputs: Vec<Arc<Input>>,
-        destination: Destination,
-    ) -> Result<Vec<WrittenFile>> {
-        let total: u64 = inputs.iter().map(|input| input.size).sum();
+    /// Writes the live rows of `inputs` to new files at `destination`.
+    pub async fn rewrite(self, inputs: Vec<Arc<Input>>, destination: Destination) -> Result<Compacted> {
+        let total: u64 = inputs.iter().map(|input| share(input.size, input.live_rows(), input.rows)).sum();
+        let mut spans = Vec::new();
         // Columns are built side by side, so a pack keeps at least two threads busy.
         let (sender, mut building) = tokio::sync::mpsc::channel(pool::threads().div_ceil(2));
         let mut series = Series::new(self.format.clone(), destination);
@@ -100,7 +105,8 @@ impl Compactor {
             while let Some(pack) = packs.try_next().await? {
                 let Ok(slot) = sender.reserve().await else { break };
                 let footers = (pack.parts.len() * self.format.leaves.len()) as u64 * FOOTER_BYTES_PER_LEAF;
-                let memory = self.budget.reserve(2 * pack.bytes + footers).await;
+                let memory = self.budget.reserve(pack.stored_bytes + pack.bytes + footers).await;
+                spans.extend(pack.parts.iter().map(Part::span));
                 slot.send((pack.bytes, memory, pool::spawn(build::row_groups(self.clone(), pack))));
             }
             Ok(())
@@ -122,14 +128,14 @@ impl Compactor {
             Result::<()>::Ok(())
         };
         futures::try_join!(start, write)?;
-        series.finish().await
+        Ok(Compacted { files: series.finish().await?, spans })
     }
 
     fn packs(&self, inputs: Vec<Arc<Input>>) -> impl Stream<Item = Result<Pack>> + Send + use<> {
         let (this, format) = (self.clone(), self.format.clone());
         let most =
             self.total_rows.div_ceil(MIN_ROW_GROUPS).max(MIN_ROW_GROUP_ROWS).min(format.row_group_rows);
-        let rows: u64 = inputs.iter().map(|input| input.rows).sum();
+        let rows: u64 = inputs.iter().map(|input| input.live_rows()).sum();
         let even_share = rows.div_ceil(rows.div_ceil(most).max(1));
         let parts = stream::iter(inputs).map(move |input| this.clone().parts(input)).buffered(PARALLEL_READS);
         let mut open = Pack::default();
@@ -148,18 +154,30 @@ impl Compactor {
 
     /// One pack for each part of a file.
     async fn parts(self, input: Arc<Input>) -> Result<Vec<Pack>> {
-        let (rows, bytes) = (input.rows, input.size);
+        let pack = |part, rows, all_rows, stored_bytes| Pack {
+            parts: vec![part],
+            rows,
+            bytes: share(stored_bytes, rows, all_rows),
+            stored_bytes,
+        };
+        let (rows, all_rows, bytes) = (input.live_rows(), input.rows, input.size);
+        if rows == 0 && all_rows > 0 {
+            return Ok(Vec::new());
+        }
         if bytes <= SMALL_FILE_BYTES && !stands_alone(&self.format, rows, bytes) {
-            return Ok(vec![Pack { parts: vec![Part::File(input)], rows, bytes }]);
+            return Ok(vec![pack(Part::File(input), rows, all_rows, bytes)]);
         }
         let source = Arc::new(Source::open_with(self.storage, input, PageIndexPolicy::Optional).await?);
-        let part = |index| Pack {
-            parts: vec![Part::RowGroup(source.clone(), index)],
-            rows: source.rows_in(index),
-            bytes: source.bytes_in(index).min(bytes),
+        let part = |index| {
+            let (rows, stored_bytes) = (source.live_rows_in(index), source.bytes_in(index).min(bytes));
+            pack(Part::RowGroup(source.clone(), index), rows, source.rows_in(index), stored_bytes)
         };
-        Ok((0..source.row_groups()).map(part).collect())
+        Ok((0..source.row_groups()).map(part).filter(|pack| pack.rows > 0).collect())
     }
+}
+
+fn share(bytes: u64, rows: u64, all_rows: u64) -> u64 {
+    (u128::from(bytes) * u128::from(rows) / u128::from(all_rows.max(1))) as u64
 }
 
 fn stands_alone(format: &Format, rows: u64, bytes: u64) -> bool {
@@ -173,11 +191,12 @@ impl Pack {
             return Some(part);
         }
         let fits = self.rows + part.rows <= format.row_group_rows
-            && self.bytes + part.bytes <= format.row_group_bytes;
+            && self.stored_bytes + part.stored_bytes <= format.row_group_bytes;
         if (!fits || self.rows >= aim.max(1)) && !self.parts.is_empty() {
             return Some(std::mem::replace(self, part));
         }
         self.parts.append(&mut part.parts);
+        self.stored_bytes += part.stored_bytes;
         (self.rows, self.bytes) = (self.rows + part.rows, self.bytes + part.bytes);
         None
     }

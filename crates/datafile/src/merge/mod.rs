@@ -4,12 +4,14 @@
 //! and gathered into full-size pages. When the dictionary is full the output turns to plain pages,
 //! and from then on large pages of plain values pass through still compressed.
 
+mod deleted;
 mod numbers;
 mod output;
 mod pending;
 mod values;
 mod verbatim;
 
+use arrow::buffer::BooleanBuffer;
 use bytes::Bytes;
 use parquet::basic::Type as Physical;
 use parquet::errors::ParquetError;
@@ -30,6 +32,8 @@ pub struct InputChunk<'a> {
     pub content: Bytes,
     pub footer: &'a ColumnChunkMetaData,
     pub rows: usize,
+    /// Which rows to keep, unless all.
+    pub live: Option<&'a BooleanBuffer>,
 }
 
 #[derive(Debug)]
@@ -92,13 +96,15 @@ struct Buffers {
     dictionary: Vec<u8>,
     page: Vec<u8>,
     indices: Vec<u32>,
+    /// Which values of the page in hand are in live rows.
+    kept: Vec<bool>,
 }
 
 struct Merger<'a, V> {
     pending: PendingPage<'a, V>,
     /// Those of the input page in hand.
     levels: Levels,
-    /// Taken so far from the input chunk in hand.
+    /// Passed so far in the input chunk in hand, deleted ones too.
     rows: usize,
 }
 
@@ -117,7 +123,10 @@ impl<V: Values> Merger<'_, V> {
             let plain = page.open(codec, max, &mut self.levels, &mut buffers.dictionary)?;
             entries = self.pending.values.split(plain, page.header.values)?;
             entry_bytes = plain.len() / entries.len().max(1);
-            remap = self.unite(&entries)?;
+            remap = match input.live {
+                None => self.unite(&entries)?,
+                Some(_) => Some(vec![deleted::UNUSED; entries.len()]),
+            };
         }
         self.rows = 0;
         for page in pages.iter().filter(|page| page.header.kind != Kind::Dictionary && page.header.values > 0)
@@ -126,15 +135,23 @@ impl<V: Values> Merger<'_, V> {
             if self.rows == 0 && self.levels.repetition.first().is_some_and(|&level| level != 0) {
                 return Err(Fault::Damaged("a column chunk starts in the middle of a row").into());
             }
-            let (length, present) = (page.header.values, self.present(0..page.header.values));
-            let values = match page.header.encoding {
+            let present = self.present(0..page.header.values);
+            let length = self.drop_deleted(input, page.header.values, &mut buffers.kept)?;
+            let is_whole = length == page.header.values;
+            let mut values = match page.header.encoding {
                 Encoding::Other => return Err(Fault::NeedsDecoding.into()),
                 _ if present == 0 => Vec::new(),
                 Encoding::Plain => self.pending.values.split(encoded, present)?,
                 Encoding::Hybrid => self.pending.values.split_hybrid(encoded, present)?,
                 Encoding::Dictionary => {
                     decode_indices(encoded, present, entries.len(), &mut buffers.indices)?;
-                    let unique = dictionary.filter(|_| same_codec && pages.len() == 2);
+                    if !is_whole {
+                        deleted::retain(&mut buffers.indices, &buffers.kept);
+                    }
+                    if let (Some(_), Some(remap)) = (input.live, &mut remap) {
+                        self.unite_used(&entries, &buffers.indices, remap);
+                    }
+                    let unique = dictionary.filter(|_| same_codec && is_whole && pages.len() == 2);
                     match unique.and_then(|unique| self.verbatim_dictionary(unique, page, &buffers.indices)) {
                         Some(verbatim) => self.pass_through(input, length, &entries, verbatim)?,
                         None => self.add_indices(
@@ -148,10 +165,13 @@ impl<V: Values> Merger<'_, V> {
                     continue;
                 }
             };
-            match self.verbatim_page(page).filter(|_| same_codec) {
+            if !is_whole {
+                deleted::retain(&mut values, &buffers.kept);
+            }
+            let value_bytes = encoded.len() / page.header.values;
+            match self.verbatim_page(page).filter(|_| same_codec && is_whole) {
                 Some(verbatim) => self.pass_through(input, length, &values, verbatim)?,
-                None => self
-                    .gather(length, encoded.len() / length, |pending, range| pending.push(&values[range]))?,
+                None => self.gather(length, value_bytes, |pending, range| pending.push(&values[range]))?,
             }
         }
         if self.rows != input.rows {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::*;
+use arrow::buffer::NullBuffer;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, Field, TimeUnit};
 use arrow::error::ArrowError;
-use iceberg::spec::{NestedField, PrimitiveType, StructType, Type};
+use iceberg::spec::{Literal, NestedField, NestedFieldRef, PrimitiveType, StructType, Type};
 use itertools::Itertools;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
@@ -115,16 +116,60 @@ fn struct_fields(
         }
     };
     let find = |id| stored.columns().get(ids.iter().position(|&other| other == id)?);
-    wanted.fields().iter().map(|child| field(find(child.id), stored.len(), child, form, origin)).collect()
+    let shaped = |child: &NestedFieldRef| {
+        let values = field(find(child.id), stored.len(), child, form, origin)?;
+        Ok(stored.nulls().map_or(Ok(values.clone()), |nulls| under_nulls(&values, nulls))?)
+    };
+    wanted.fields().iter().map(shaped).collect()
 }
 
-/// A field that a file lacks has the file's identity partition value, or else is null.
-fn absent(rows: usize, wanted: &NestedField, form: Form, origin: Origin) -> Result<ArrayRef> {
-    if let (Origin::File(input), Type::Primitive(kind)) = (origin, &*wanted.field_type)
-        && let Some((_, constant)) = input.constants.iter().find(|(id, _)| *id == wanted.id)
+/// Makes a field null wherever its struct is. A query that takes the field does not look at the struct.
+fn under_nulls(values: &ArrayRef, above: &NullBuffer) -> Result<ArrayRef, ArrowError> {
+    let nulls = NullBuffer::union(Some(above), values.nulls());
+    if values.data_type().is_null() || nulls.as_ref().map_or(0, NullBuffer::null_count) == values.null_count()
     {
-        let repeated = value::to_array(kind, std::iter::repeat_n(Some(&constant[..]), rows));
-        return field(Some(&repeated), rows, wanted, form, origin);
+        return Ok(values.clone());
+    }
+    match values.as_struct_opt() {
+        Some(inner) => {
+            let columns = inner.columns().iter().map(|column| under_nulls(column, above)).try_collect()?;
+            Ok(Arc::new(StructArray::try_new_with_length(
+                inner.fields().clone(),
+                columns,
+                nulls,
+                values.len(),
+            )?))
+        }
+        None => Ok(make_array(values.to_data().into_builder().nulls(nulls).build()?)),
+    }
+}
+
+/// A field that a file lacks has the file's identity partition value, or its initial default, or else is null.
+fn absent(rows: usize, wanted: &NestedField, form: Form, origin: Origin) -> Result<ArrayRef> {
+    let constant = match origin {
+        Origin::File(input) => {
+            input.constants.iter().find(|(id, _)| *id == wanted.id).map(|(_, value)| value.clone())
+        }
+        Origin::Query => None,
+    };
+    let default = || value::from_literal(&wanted.initial_default.as_ref()?.as_primitive_literal()?);
+    match (&*wanted.field_type, constant.or_else(default), &wanted.initial_default) {
+        (Type::Primitive(kind), Some(constant), _) => {
+            let repeated = value::to_array(kind, std::iter::repeat_n(Some(&constant[..]), rows));
+            return field(Some(&repeated), rows, wanted, form, origin);
+        }
+        // The fields of a struct state their own defaults.
+        (_, _, Some(Literal::Struct(_))) => {
+            let empty: ArrayRef = Arc::new(StructArray::new_empty_fields(rows, None));
+            return field(Some(&empty), rows, wanted, form, origin);
+        }
+        (_, _, Some(_)) => {
+            let name = &wanted.name;
+            return Err(Error::Unsupported(format!(
+                "column \"{name}\" has a list or map as its default, which is not supported"
+            )));
+        }
+        _ => {}
     }
     if wanted.required {
         return Err(origin.invalid(wanted, "it is NOT NULL, but the file does not have it"));
@@ -134,7 +179,7 @@ fn absent(rows: usize, wanted: &NestedField, form: Form, origin: Origin) -> Resu
 
 fn primitive(stored: &ArrayRef, kind: &PrimitiveType, target: &DataType) -> Result<ArrayRef, ArrowError> {
     use DataType::*;
-    use TimeUnit::{Microsecond, Millisecond};
+    use TimeUnit::{Microsecond, Millisecond, Nanosecond};
     let cast = |array: &ArrayRef, target| {
         cast_with_options(array, target, &CastOptions { safe: false, ..Default::default() })
     };
@@ -154,9 +199,11 @@ fn primitive(stored: &ArrayRef, kind: &PrimitiveType, target: &DataType) -> Resu
             Ok(Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(uuids.into_iter(), 16)?))
         }
         // Going through integers relabels the zone, where a cast would shift the values.
-        (Timestamp(unit @ (Millisecond | Microsecond), _), Timestamp(Microsecond, zone)) => {
+        (Timestamp(unit @ (Millisecond | Microsecond), _), Timestamp(Microsecond, zone))
+        | (Timestamp(unit, _), Timestamp(Nanosecond, zone)) => {
             cast(&cast(&cast(stored, &Int64)?, &Timestamp(*unit, zone.clone()))?, target)
         }
+        (Date32, Timestamp(_, None)) => cast(&cast(stored, &Timestamp(TimeUnit::Second, None))?, target),
         (Decimal128(_, stored_scale) | Decimal256(_, stored_scale), Decimal128(_, scale))
             if stored_scale == scale =>
         {

@@ -12,7 +12,7 @@ use crate::format::{Format, Leaf};
 use crate::value::{self, Value};
 use crate::{Error, Result};
 
-fn id_of(node: &Node) -> Option<i32> {
+pub(super) fn id_of(node: &Node) -> Option<i32> {
     let info = node.get_basic_info();
     info.has_id().then(|| info.id())
 }
@@ -89,7 +89,9 @@ pub(super) fn has_meaning(node: &Node, kind: &PrimitiveType) -> bool {
             old == Old::TIMESTAMP_MICROS
                 || matches!(logical, Some(LogicalType::Timestamp { unit: TimeUnit::MICROS, .. }))
         }
-        PrimitiveType::TimestampNs | PrimitiveType::TimestamptzNs => false,
+        PrimitiveType::TimestampNs | PrimitiveType::TimestamptzNs => {
+            matches!(logical, Some(LogicalType::Timestamp { unit: TimeUnit::NANOS, .. }))
+        }
         PrimitiveType::String => old == Old::UTF8,
         PrimitiveType::Binary => physical == Physical::BYTE_ARRAY && plain,
         PrimitiveType::Uuid | PrimitiveType::Fixed(_) => {

@@ -1,11 +1,13 @@
 //! Reads Parquet files by field id, whatever their columns were called when they were written.
 
 mod conform;
+mod input;
 mod layout;
 mod name_mapping;
 mod source;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::FilterBuilder;
 use arrow::datatypes::{Field, Schema};
 use iceberg::spec::NestedFieldRef;
 use itertools::Itertools;
@@ -13,8 +15,9 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 pub use conform::to_storage;
+pub use input::{Input, Lineage};
 pub(crate) use layout::{matching_leaves, to_iceberg};
-pub use source::{ColumnStatistics, Input, Source};
+pub use source::{ColumnStatistics, Source};
 pub(crate) use source::{Fetched, SMALL_FILE_BYTES};
 
 use crate::schema::{Form, arrow_type};
@@ -26,18 +29,19 @@ const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 16 << 20;
 
 impl Source {
-    /// The rows of one row group, as batches of the SQL types of `fields`.
+    /// The live rows of one row group. `fields` may be [reserved](crate::reserved) ones.
     pub async fn read(
         &self,
         row_group: usize,
         fields: &[NestedFieldRef],
+        form: Form,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
         let roots: Vec<usize> = fields.iter().filter_map(|field| self.root_of(field.id)).collect();
         let schema = self.footer.file_metadata().schema_descr();
         let leaves =
             (0..schema.num_columns()).filter(|&leaf| roots.contains(&schema.get_column_root_idx(leaf)));
         let fetched = self.fetch(leaves.map(|leaf| self.chunk_range(row_group, leaf)).try_collect()?).await?;
-        self.decode(fetched, row_group, fields, Form::Sql)
+        self.decode(fetched, row_group, fields, form)
     }
 
     pub(crate) fn decode(
@@ -62,22 +66,41 @@ impl Source {
             .iter()
             .map(|field| Field::new(&field.name, arrow_type(&field.field_type, form), !field.required));
         let schema = std::sync::Arc::new(Schema::new(schema.collect::<Vec<_>>()));
-        let mut remaining = group.num_rows();
-        let mut next = move || {
-            let Some(stored) = guarded(&input, || reader.next().transpose())? else {
-                let cause = "a row group has another number of rows than its footer says";
-                return if remaining == 0 { Ok(None) } else { Err(Error::damaged(&input.location, cause)) };
+        let mut unread = self.positions(row_group);
+        let mut next = move || loop {
+            let stored = guarded(&input, || reader.next().transpose())?;
+            let positions =
+                unread.start..unread.start + stored.as_ref().map_or(0, |stored| stored.num_rows() as u64);
+            let stored = match stored {
+                Some(stored) if positions.end <= unread.end => stored,
+                None if unread.is_empty() => return Ok(None),
+                _ => {
+                    return Err(Error::damaged(
+                        &input.location,
+                        "a row group has another number of rows than its footer says",
+                    ));
+                }
             };
-            remaining -= stored.num_rows() as i64;
+            unread.start = positions.end;
+            // Deleted rows go first: the schema may have become too strict for them.
+            let mask = input.live_mask(positions.clone());
+            let live = mask.map(|mask| FilterBuilder::new(&BooleanArray::new(mask, None)).optimize().build());
+            let rows = live.as_ref().map_or(stored.num_rows(), |live| live.count());
+            if rows == 0 {
+                continue;
+            }
             let column = |(field, root): (&NestedFieldRef, &Option<usize>)| {
                 let array =
                     root.and_then(|root| selected.binary_search(&root).ok()).map(|at| stored.column(at));
-                conform::field(array, stored.num_rows(), field, form, Origin::File(&input))
+                let array = input.reserved_column(field.id, array, positions.clone()).or(array.cloned());
+                let array =
+                    array.map(|array| live.as_ref().map_or(Ok(array.clone()), |live| live.filter(&array)));
+                conform::field(array.transpose()?.as_ref(), rows, field, form, Origin::File(&input))
             };
             let columns: Vec<ArrayRef> = fields.iter().zip(&roots).map(column).try_collect()?;
-            let options = RecordBatchOptions::new().with_row_count(Some(stored.num_rows()));
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
             let batch = RecordBatch::try_new_with_options(schema.clone(), columns, &options);
-            batch.map(Some).map_err(|error| Error::damaged(&input.location, error))
+            return batch.map(Some).map_err(|error| Error::damaged(&input.location, error));
         };
         Ok(std::iter::from_fn(move || next().transpose()))
     }

@@ -4,39 +4,24 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use bergsql_storage::{Location, Storage};
+use bergsql_storage::Storage;
 use bytes::{Buf, Bytes};
-use iceberg::spec::{NameMapping, PrimitiveType};
+use iceberg::spec::PrimitiveType;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
     PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
 };
 use parquet::file::reader::{ChunkReader, Length};
-use serde::{Deserialize, Serialize};
 
-use super::{guarded, layout, name_mapping};
+use super::{Input, guarded, layout, name_mapping};
 use crate::chunk::Summary;
 use crate::value::Value;
-use crate::{Error, Result};
+use crate::{Error, Result, avro, pool};
 
 /// A file up to this size is fetched in one request.
 pub(crate) const SMALL_FILE_BYTES: u64 = 2 << 20;
 const FOOTER_GUESS_BYTES: u64 = 64 << 10;
-
-/// What the manifest says about a data file.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Input {
-    pub location: Location,
-    pub size: u64,
-    pub rows: u64,
-    /// Identity partition values by source field. They stand in for columns that the file lacks.
-    pub constants: Vec<(i32, Value)>,
-    /// The fields known to hold no NaN.
-    pub nan_free: Vec<i32>,
-    /// The table's, for a file without field ids.
-    pub name_mapping: Option<Arc<NameMapping>>,
-}
 
 /// What a footer says about one top-level column in one row group. Bounds are Iceberg values.
 #[derive(Default)]
@@ -54,6 +39,8 @@ pub struct Source {
     /// The position of each top-level field, by id.
     roots: HashMap<i32, usize>,
     arrow_footer: OnceLock<ArrowReaderMetadata>,
+    /// The position of the first row of each row group, and after the last.
+    starts: Vec<u64>,
 }
 
 impl Source {
@@ -67,21 +54,7 @@ impl Source {
         indexes: PageIndexPolicy,
     ) -> Result<Self> {
         let location = &input.location;
-        let stored_size = if input.size > SMALL_FILE_BYTES { storage.size(location).await? } else { None };
-        let mut wanted = FOOTER_GUESS_BYTES;
-        let (footer, tail) = loop {
-            let tail = match stored_size {
-                Some(size) if size > wanted => {
-                    let range = size - wanted..size;
-                    (range.start, storage.read_ranges(location, vec![range]).await?.remove(0))
-                }
-                _ => (0, storage.read(location).await?),
-            };
-            match parse_footer(&input, &tail, indexes)? {
-                Ok(footer) => break (footer, tail),
-                Err(needed) => wanted = needed,
-            }
-        };
+        let (footer, tail) = read_footer(&*storage, &input, indexes).await?;
         let rows: i128 = footer.row_groups().iter().map(|group| i128::from(group.num_rows())).sum();
         if rows != i128::from(input.rows) || footer.row_groups().iter().any(|group| group.num_rows() < 0) {
             return Err(Error::damaged(
@@ -90,7 +63,51 @@ impl Source {
             ));
         }
         let roots = layout::roots_by_id(&input, footer.file_metadata().schema_descr())?;
-        Ok(Self { input, footer: Arc::new(footer), storage, tail, roots, arrow_footer: OnceLock::new() })
+        let mut starts = vec![0];
+        footer
+            .row_groups()
+            .iter()
+            .for_each(|group| starts.push(starts[starts.len() - 1] + group.num_rows() as u64));
+        Ok(Self {
+            input,
+            footer: Arc::new(footer),
+            storage,
+            tail,
+            roots,
+            arrow_footer: OnceLock::new(),
+            starts,
+        })
+    }
+
+    /// Opens a Parquet file that no manifest describes, and fills in its number of rows.
+    pub async fn discover(storage: Arc<dyn Storage>, input: Input) -> Result<Self> {
+        let (footer, _) = read_footer(&*storage, &input, PageIndexPolicy::Skip).await?;
+        Self::open(storage, Arc::new(Input { rows: footer.file_metadata().num_rows() as u64, ..input })).await
+    }
+
+    pub fn input(&self) -> &Arc<Input> {
+        &self.input
+    }
+
+    /// The id and name of every field that has an id, at any depth.
+    pub fn stored_fields(&self) -> Vec<(i32, &str)> {
+        let (mut pending, mut found) = (vec![self.footer.file_metadata().schema()], Vec::new());
+        while let Some(group) = pending.pop() {
+            for field in group.get_fields() {
+                found.extend(layout::id_of(field).map(|id| (id, field.name())));
+                pending.extend(field.is_group().then_some(&**field));
+            }
+        }
+        found
+    }
+
+    /// The positions, in the file, of the rows of a row group.
+    pub(crate) fn positions(&self, row_group: usize) -> Range<u64> {
+        self.starts[row_group]..self.starts[row_group + 1]
+    }
+
+    pub fn live_rows_in(&self, row_group: usize) -> u64 {
+        self.input.live_rows_among(self.positions(row_group))
     }
 
     pub fn row_groups(&self) -> usize {
@@ -101,9 +118,24 @@ impl Source {
         self.footer.row_group(row_group).num_rows() as u64
     }
 
-    pub(crate) fn bytes_in(&self, row_group: usize) -> u64 {
+    pub fn bytes_in(&self, row_group: usize) -> u64 {
         let chunks = self.footer.row_group(row_group).columns().iter();
         chunks.fold(0, |total, chunk| total.saturating_add(chunk.compressed_size() as u64))
+    }
+
+    /// The stored size of a primitive field.
+    pub(crate) fn bytes_of(&self, field_id: i32) -> u64 {
+        let chunks = self.footer.row_groups().iter().flat_map(|group| group.columns());
+        chunks
+            .filter(|chunk| layout::id_of(chunk.column_descr().self_type()) == Some(field_id))
+            .map(|chunk| chunk.compressed_size() as u64)
+            .sum()
+    }
+
+    pub(crate) fn split_offsets(&self) -> Vec<i64> {
+        let with_columns =
+            (0..self.row_groups()).filter(|&index| self.footer.row_group(index).num_columns() > 0);
+        with_columns.filter_map(|index| Some(self.chunk_range(index, 0).ok()?.start as i64)).collect()
     }
 
     pub(crate) fn root_of(&self, field_id: i32) -> Option<usize> {
@@ -175,6 +207,39 @@ impl Source {
             }
         })?;
         Ok(self.arrow_footer.get_or_init(|| footer).clone())
+    }
+}
+
+async fn read_footer(
+    storage: &dyn Storage,
+    input: &Input,
+    indexes: PageIndexPolicy,
+) -> Result<(ParquetMetaData, (u64, Bytes))> {
+    let location = &input.location;
+    let stored_size =
+        if input.size > SMALL_FILE_BYTES && !input.is_avro { storage.size(location).await? } else { None };
+    let mut wanted = FOOTER_GUESS_BYTES;
+    loop {
+        let tail = match stored_size {
+            Some(size) if size > wanted => {
+                let range = size - wanted..size;
+                (range.start, storage.read_ranges(location, vec![range]).await?.remove(0))
+            }
+            _ if input.is_avro => {
+                let content = storage.read(location).await?;
+                (
+                    0,
+                    pool::run(move || avro::to_parquet(&content))
+                        .await
+                        .map_err(|cause| Error::damaged(location, cause))?,
+                )
+            }
+            _ => (0, storage.read(location).await?),
+        };
+        match parse_footer(input, &tail, indexes)? {
+            Ok(footer) => return Ok((footer, tail)),
+            Err(needed) => wanted = needed,
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::chunk::{RowGroup, Summary};
 use crate::format::{Format, Leaf, MetricsMode};
-use crate::read::to_iceberg;
+use crate::read::{Source, to_iceberg};
 use crate::value::{self, Order, Value};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -87,7 +87,9 @@ impl OpenFile {
         let columns = leaves.filter(|(_, (leaf, _))| leaf.metrics != MetricsMode::None).map(
             |(index, (leaf, summary))| {
                 let size = groups.iter().map(|group| group.column(index).compressed_size() as u64).sum();
-                metrics(leaf, summary, size, rows)
+                let convert = |bound| to_iceberg(bound, leaf.descriptor.physical_type(), &leaf.kind);
+                let bounds = summary.bounds.map(|(min, max)| (convert(min), convert(max)));
+                metrics(leaf, Summary { bounds, ..summary }, size, rows)
             },
         );
         Ok(WrittenFile {
@@ -100,6 +102,36 @@ impl OpenFile {
     }
 }
 
+impl WrittenFile {
+    /// A file that something else wrote, with the metrics that its footer can be trusted for.
+    pub fn describe(source: &Source, format: &Format) -> Self {
+        let input = source.input();
+        let of_leaf = |leaf: &Leaf| {
+            let (mut summary, order) = (Summary { nans: None, ..Summary::default() }, Order::of(&leaf.kind));
+            for statistics in source.statistics(leaf.id, &leaf.kind) {
+                // A footer's float bounds leave out NaNs that it does not count.
+                let bounds = statistics.bounds.filter(|_| order != Order::Float);
+                summary.absorb(order, &Summary { nulls: statistics.nulls?, nans: None, bounds });
+            }
+            Some(metrics(leaf, summary, source.bytes_of(leaf.id), input.rows))
+        };
+        let columns = format
+            .leaves
+            .iter()
+            .filter(|leaf| leaf.metrics != MetricsMode::None)
+            .filter_map(of_leaf)
+            .collect();
+        Self {
+            location: input.location.clone(),
+            size: input.size,
+            rows: input.rows,
+            split_offsets: source.split_offsets(),
+            columns,
+        }
+    }
+}
+
+/// The bounds of `summary` are Iceberg values.
 fn metrics(leaf: &Leaf, summary: Summary, size: u64, rows: u64) -> ColumnMetrics {
     let mut metrics = ColumnMetrics { field_id: leaf.id, size, ..Default::default() };
     // Inside a list or map Parquet counts an empty one as a null, so its figures would mislead.
@@ -109,14 +141,13 @@ fn metrics(leaf: &Leaf, summary: Summary, size: u64, rows: u64) -> ColumnMetrics
     (metrics.values, metrics.nulls) = (Some(rows), Some(summary.nulls));
     metrics.nans = summary.nans.filter(|_| leaf.order() == Order::Float);
     if let (MetricsMode::Bounds(length), Some((min, max))) = (leaf.metrics, summary.bounds) {
-        let convert = |bound| Some(to_iceberg(bound, leaf.descriptor.physical_type(), &leaf.kind));
         (metrics.lower, metrics.upper) = match leaf.kind {
             PrimitiveType::String | PrimitiveType::Binary => {
                 let text = leaf.kind == PrimitiveType::String;
                 (value::shorten_lower(&min, length, text), value::shorten_upper(&max, length, text))
             }
             PrimitiveType::Uuid if !value::is_uuid_range(&min, &max) => (None, None),
-            _ => (convert(min), convert(max)),
+            _ => (value::canonical(&leaf.kind, &min), value::canonical(&leaf.kind, &max)),
         };
     }
     metrics

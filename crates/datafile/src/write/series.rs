@@ -15,6 +15,8 @@ use crate::{Result, pool};
 pub struct Destination {
     pub storage: Arc<dyn Storage>,
     pub folder: Location,
+    /// Each name starts with this.
+    pub prefix: String,
 }
 
 /// The files that the rows of one partition go to.
@@ -43,7 +45,11 @@ impl Series {
         let mut file = match self.open.take() {
             Some(file) => file,
             None => {
-                let location = self.destination.folder.join(&format!("{}.parquet", uuid::Uuid::new_v4()));
+                let location = self.destination.folder.join(&format!(
+                    "{}{}.parquet",
+                    self.destination.prefix,
+                    uuid::Uuid::new_v4()
+                ));
                 let upload = self.destination.storage.create(&location).await?;
                 OpenFile::new(self.format.clone(), location, upload)?
             }

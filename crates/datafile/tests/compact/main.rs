@@ -1,46 +1,61 @@
 //! Row-group copy, page merge and re-encoding must each give the rows of their inputs, bit for bit,
 //! with statistics that are true of them. The judge is the parquet crate's decoder.
 
+mod deletes;
 mod generate;
 mod verify;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bergsql_datafile::compact::{Budget, Compactor, Tally};
+use bergsql_datafile::compact::{Compactor, Span, Tally};
+use bergsql_datafile::property::Properties;
 use bergsql_datafile::read::Input;
 use bergsql_datafile::write::{Destination, WrittenFile};
-use bergsql_datafile::{Format, Result, SizeRange};
+use bergsql_datafile::{Budget, Format, Result, SizeRange};
 use bergsql_storage::{LocalStorage, Location};
 use bytes::Bytes;
 use iceberg::spec::{NestedField, PrimitiveType, TableMetadata, Type};
 use parquet::basic::{Compression, Encoding};
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion};
 use rand::prelude::*;
+use roaring::RoaringTreemap;
 
 struct Compacted {
     files: Vec<(WrittenFile, Bytes)>,
     /// Copied, merged and re-encoded column chunks.
     chunks: [u64; 3],
+    spans: Vec<Span>,
 }
 
 async fn compact(table: &TableMetadata, target: u64, inputs: &[(Vec<u8>, usize)]) -> Result<Compacted> {
+    compact_without(table, target, inputs, &[]).await
+}
+
+/// `deleted` has the positions to leave out of each input, which is the file `input-<its index>.parquet`.
+async fn compact_without(
+    table: &TableMetadata,
+    target: u64,
+    inputs: &[(Vec<u8>, usize)],
+    deleted: &[RoaringTreemap],
+) -> Result<Compacted> {
     let folder = tempfile::tempdir().unwrap();
     let store = |(index, (content, rows)): (usize, &(Vec<u8>, usize))| {
         let path = folder.path().join(format!("input-{index}.parquet"));
         std::fs::write(&path, content).unwrap();
         let (location, size, rows) = (Location::of_path(&path).unwrap(), content.len() as u64, *rows as u64);
         Arc::new(Input {
-            location,
-            size,
-            rows,
-            constants: Vec::new(),
-            nan_free: Vec::new(),
-            name_mapping: None,
+            deleted: deleted.get(index).cloned().unwrap_or_default(),
+            ..Input::new(location, size, rows)
         })
     };
     let (storage, tally) = (Arc::new(LocalStorage), Arc::new(Tally::default()));
-    let format = Arc::new(Format::new(table, SizeRange::around(target))?);
+    let format = Arc::new(Format::new(
+        table.current_schema(),
+        table.default_sort_order(),
+        Properties(table.properties()),
+        SizeRange::around(target),
+    )?);
     let compactor = Compactor {
         format,
         storage: storage.clone(),
@@ -48,14 +63,16 @@ async fn compact(table: &TableMetadata, target: u64, inputs: &[(Vec<u8>, usize)]
         tally: tally.clone(),
         total_rows: 0,
     };
-    let destination = Destination { storage, folder: Location::of_path(folder.path()).unwrap() };
-    let files = compactor.rewrite(inputs.iter().enumerate().map(store).collect(), destination).await?;
+    let destination =
+        Destination { storage, folder: Location::of_path(folder.path()).unwrap(), prefix: String::new() };
+    let bergsql_datafile::compact::Compacted { files, spans } =
+        compactor.rewrite(inputs.iter().enumerate().map(store).collect(), destination).await?;
     let read = |file: WrittenFile| {
         (file.clone(), std::fs::read(file.location.local_path().unwrap()).unwrap().into())
     };
     let chunks = [&tally.copied_chunks, &tally.merged_chunks, &tally.reencoded_chunks]
         .map(|count| count.load(Relaxed));
-    Ok(Compacted { files: files.into_iter().map(read).collect(), chunks })
+    Ok(Compacted { files: files.into_iter().map(read).collect(), chunks, spans })
 }
 
 async fn compact_and_check(table: &TableMetadata, target: u64, inputs: &[(Vec<u8>, usize)]) -> Compacted {

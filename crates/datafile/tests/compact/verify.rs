@@ -32,6 +32,13 @@ pub fn decode(content: Bytes) -> RecordBatch {
 
 /// The rows as bytes that are equal only if every bit of every value is, in a fixed order.
 pub fn row_multiset(files: impl Iterator<Item = Bytes>) -> Vec<Vec<u8>> {
+    let mut all = rows(files);
+    all.sort();
+    all
+}
+
+/// In the order of the files.
+pub fn rows(files: impl Iterator<Item = Bytes>) -> Vec<Vec<u8>> {
     // The row format has no maps, and a map is a list of pairs.
     let comparable = |column: &ArrayRef| match column.as_map_opt().cloned().map(MapArray::into_parts) {
         Some((entry, offsets, entries, nulls, _)) => {
@@ -48,7 +55,6 @@ pub fn row_multiset(files: impl Iterator<Item = Bytes>) -> Vec<Vec<u8>> {
         .unwrap();
         all.extend(converter.convert_columns(&columns).unwrap().iter().map(|row| row.as_ref().to_vec()));
     }
-    all.sort();
     all
 }
 

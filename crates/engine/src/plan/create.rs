@@ -2,20 +2,24 @@
 
 use std::sync::Arc;
 
-use bergsql_datafile::sql_field;
+use bergsql_catalog::{Action, Catalog};
 use bergsql_storage::Location;
-use bergsql_syntax::{self as syntax, CreateTable, Located, Name};
+use bergsql_syntax::{CreateTable, Located, Name};
 use bergsql_table::create::Definition;
-use bergsql_table::{Activity, Staging};
+use bergsql_table::orphans::{Neighbours, Purge};
+use bergsql_table::{Activity, Staging, Table};
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{Query, SelectItem, SetExpr};
-use iceberg::spec::{NestedField, Transform};
+use iceberg::spec::{NestedField, PrimitiveType};
 use itertools::Itertools;
 
-use super::insert::{columns_of, count_batch, fit};
+use super::insert::{count_batch, fit, new_rows_target};
+use super::optimize::check_strategy;
+use super::preview::{self, Line};
 use super::step::Step;
-use super::types::{declared_field, returned_field};
+use super::types::{returned_field, sort_key, transform};
+use super::write::{Rows, Written};
 use super::{Physical, Planner};
 use crate::error::{At, Error, Kind, Result};
 use crate::names::spellings;
@@ -51,19 +55,28 @@ impl Planner {
         ))
     }
 
+    /// With `excused`, that kind of failure becomes a notice.
+    pub(super) fn act(
+        &self,
+        label: (&'static str, String),
+        catalog: Arc<dyn Catalog>,
+        action: Action,
+        excused: Option<Kind>,
+        name: &Name,
+    ) -> Physical {
+        let (transaction, activity, position) =
+            (self.transaction.clone(), self.activity.clone(), name.position());
+        Step::effect(label, async move {
+            let outcome = transaction.apply(&catalog, action, &activity).await;
+            excuse(outcome, excused.is_some(), excused.unwrap_or(Kind::Internal), &activity).at(position)
+        })
+    }
+
     pub(super) async fn create_namespace(&self, name: &Name, if_not_exists: bool) -> Result<Physical> {
-        let ((catalog, namespace), activity) =
-            (self.session.new_namespace(name).await?, self.activity.clone());
-        let position = name.position();
-        Ok(Step::effect(("CreateNamespaceExec", namespace.to_string()), async move {
-            excuse(
-                catalog.create_namespace(&namespace).await,
-                if_not_exists,
-                Kind::NamespaceExists,
-                &activity,
-            )
-            .at(position)
-        }))
+        let (catalog, namespace) = self.session.new_namespace(name).await?;
+        let (label, excused) =
+            (("CreateNamespaceExec", namespace.to_string()), if_not_exists.then_some(Kind::NamespaceExists));
+        Ok(self.act(label, catalog, Action::CreateNamespace(namespace), excused, name))
     }
 
     pub(super) async fn drop_namespace(&self, name: &Name, if_exists: bool) -> Result<Physical> {
@@ -71,19 +84,76 @@ impl Planner {
             Err(error) if error.kind == Kind::NoSuchNamespace => return self.skip(error, if_exists),
             found => found?,
         };
-        let activity = self.activity.clone();
-        Ok(Step::effect(("DropNamespaceExec", namespace.to_string()), async move {
-            excuse(catalog.drop_namespace(&namespace).await, if_exists, Kind::NoSuchNamespace, &activity)
-        }))
+        let (label, excused) =
+            (("DropNamespaceExec", namespace.to_string()), if_exists.then_some(Kind::NoSuchNamespace));
+        Ok(self.act(label, catalog, Action::DropNamespace(namespace), excused, name))
     }
 
-    pub(super) async fn drop_table(&self, name: &Name, if_exists: bool) -> Result<Physical> {
-        let Some((catalog, table)) = self.session.find_table(name).await? else {
-            return self.skip(self.session.no_such_table(name).await, if_exists);
+    pub(super) async fn drop_table(
+        &mut self,
+        name: &Name,
+        if_exists: bool,
+        purge: bool,
+        dry_run: bool,
+    ) -> Result<Physical> {
+        let Some((catalog, found)) = self.session.find_table(name).await? else {
+            let skip = self.skip(self.session.no_such_table(name).await, if_exists)?;
+            return Ok(if dry_run { preview::step(name.to_string(), Vec::new()) } else { skip });
         };
-        let activity = self.activity.clone();
-        Ok(Step::effect(("DropTableExec", table.to_string()), async move {
-            excuse(catalog.drop_table(&table).await, if_exists, Kind::NoSuchTable, &activity)
+        let drop = Line::new("drop", "table", found.to_string(), "named by the statement");
+        match (purge, dry_run) {
+            (false, true) => return Ok(preview::step(found.to_string(), vec![drop])),
+            (false, false) => {
+                return Ok(self.act(
+                    ("DropTableExec", found.to_string()),
+                    catalog,
+                    Action::Drop(found, None),
+                    if_exists.then_some(Kind::NoSuchTable),
+                    name,
+                ));
+            }
+            (true, _) => {}
+        }
+        let (table, engine) = (self.maintained_table(name).await?, self.session.engine.clone());
+        let (transaction, activity) = (self.transaction.clone(), self.activity.clone());
+        let label = (if dry_run { "DryRunExec" } else { "DropTableExec" }, format!("{found}, purge"));
+        Ok(Step::plan(label, Vec::new(), preview::schema(), move |_| async move {
+            let purge = Purge::plan(
+                &table,
+                &Neighbours::of(&engine.0.catalogs, &table.environment).await?,
+                &activity,
+            )
+            .await?;
+            if purge.foreign_files > 0 {
+                activity.notice(format!(
+                    "{} files stay, because they are outside the table's folders",
+                    purge.foreign_files
+                ));
+            }
+            if dry_run {
+                return Ok(preview::rows(
+                    &[drop]
+                        .into_iter()
+                        .chain(Line::deletions(&purge.files, "the table is purged"))
+                        .collect_vec(),
+                ));
+            }
+            transaction
+                .apply(&catalog, Action::Drop(found, table.state.metadata_location.clone()), &activity)
+                .await?;
+            if transaction.is_explicit {
+                activity.notice(format!("{} files will be deleted at COMMIT", purge.files.len()));
+                let later = |activity| async move {
+                    purge
+                        .check_alone(&Neighbours::of(&engine.0.catalogs, &engine.0.environment).await?)
+                        .await?;
+                    purge.delete(&activity).await.map(std::mem::drop)
+                };
+                transaction.defer(later).await;
+            } else {
+                purge.delete(&activity).await?;
+            }
+            Ok(preview::rows(&[]))
         }))
     }
 
@@ -92,47 +162,83 @@ impl Planner {
         &mut self,
         create: &CreateTable,
     ) -> Result<(Vec<NestedField>, Option<LogicalPlan>)> {
-        let declared = create.columns.iter().map(declared_field).collect_vec();
+        let declared: Vec<_> =
+            create.columns.iter().map(|column| self.declared_field(column, false)).try_collect()?;
         let Some(query) = &create.query else { return Ok((declared, None)) };
-        let rows =
-            self.query(query, &declared.iter().map(|field| Arc::new(sql_field(field))).collect_vec()).await?;
+        let rows = self.query(query, &declared.iter().cloned().map(Arc::new).collect_vec()).await?;
         // The types of a UNION or a CASE are settled only by coercion.
         let rows = self.datafusion.analyzer().execute_and_check(
             rows,
             self.datafusion.config_options(),
             |_, _| {},
         )?;
-        let returned = || {
-            let field = |field: &FieldRef| {
-                Ok(NestedField { name: as_written(query, field.name()), ..returned_field(field)? })
-            };
-            rows.schema().fields().iter().map(field).collect::<Result<_>>()
+        // `now()` is in nanoseconds too, and only what may come from such a column needs to stay so.
+        let stored_kinds = self
+            .schemas
+            .iter()
+            .flat_map(|schema| schema.field_id_to_fields().values())
+            .filter_map(|field| field.field_type.as_primitive_type());
+        let keeps_nanos = { stored_kinds }
+            .any(|kind| matches!(kind, PrimitiveType::TimestampNs | PrimitiveType::TimestamptzNs));
+        let field = |field: &FieldRef| {
+            Ok(NestedField { name: as_written(query, field.name()), ..returned_field(field, keeps_nanos)? })
         };
+        let returned = || rows.schema().fields().iter().map(field).collect::<Result<_>>();
         Ok((if declared.is_empty() { returned()? } else { declared }, Some(rows)))
     }
 
     pub(super) async fn create_table(&mut self, create: &CreateTable) -> Result<Physical> {
         let position = create.name.position();
-        if let Some((_, existing)) = self.session.find_table(&create.name).await? {
-            return self.skip(
-                Error::from(bergsql_catalog::Error::TableExists(existing)).at(position),
-                create.if_not_exists,
-            );
-        }
+        let replaced = match self.session.find_table(&create.name).await? {
+            Some(_) if create.or_replace => Some(self.table(&create.name).await?),
+            Some((_, existing)) => {
+                return self.skip(
+                    Error::from(bergsql_catalog::Error::TableExists(existing)).at(position),
+                    create.if_not_exists,
+                );
+            }
+            None => None,
+        };
         let (catalog, name) = self.session.new_table(&create.name).await?;
         let (columns, rows) = self.create_table_rows(create).await?;
-        let environment = self.session.engine.0.environment.clone();
-        let table = definition(create, &columns)?.stage(name, catalog, environment).await;
-        let table = table.at(create.properties.first().map_or(position, |property| property.key.position))?;
+        let definition = definition(create, &columns, replaced.as_ref())?;
+        let staged = match &replaced {
+            Some(old) => definition.replace(old),
+            None => definition.stage(name, catalog, &self.transaction).await,
+        };
+        let staged =
+            staged.at(create.properties.first().map_or(position, |property| property.key.position))?;
+
+        let (table, mut staging, mut write) = (&staged.table, Staging::new(&staged.table.environment), None);
         if let Some(rows) = rows {
-            let rows = fit(rows, &columns_of(&table), &(0..columns.len()).collect_vec())?;
-            return self.append(table, rows, create.if_not_exists).await;
+            let (target, all) = (new_rows_target(table, false)?, (0..columns.len()).collect_vec());
+            staging = target.staging.clone();
+            write = Some(
+                self.write_rows(
+                    Some(target),
+                    &fit(rows, table.schema().as_struct().fields(), &all, Vec::new())?,
+                    Rows::New,
+                )
+                .await?,
+            );
         }
-        let (activity, if_not_exists) = (self.activity.clone(), create.if_not_exists);
-        Ok(Step::effect(("CreateTableExec", table.name().to_string()), async move {
-            let created = table.append(Vec::new(), &Staging::new(&table.environment), &activity).await;
-            excuse(created, if_not_exists, Kind::TableExists, &activity)
-        }))
+        let (input, written) = write.unzip();
+        let (label, activity, if_not_exists) =
+            (("CreateTableExec", table.name().to_string()), self.activity.clone(), create.if_not_exists);
+        Ok(Step::plan(
+            label,
+            input.into_iter().collect(),
+            count_batch(0).schema(),
+            move |mut step| async move {
+                let written = match written.zip(step.inputs.pop()) {
+                    Some((written, input)) => written.take(input).await?,
+                    None => Written::default(),
+                };
+                let outcome = staged.commit(written.files, staging, &activity).await;
+                let count = if outcome.is_ok() { written.count } else { 0 };
+                excuse(outcome, if_not_exists, Kind::TableExists, &activity).map(|()| count_batch(count))
+            },
+        ))
     }
 }
 
@@ -151,25 +257,17 @@ fn as_written(query: &Query, column: &str) -> String {
     alias.unwrap_or(column).into()
 }
 
-fn definition(create: &CreateTable, columns: &[NestedField]) -> Result<Definition> {
-    let mut definition = Definition::new(columns).at(create.name.position())?;
+fn definition(create: &CreateTable, columns: &[NestedField], replaced: Option<&Table>) -> Result<Definition> {
+    let mut definition = Definition::new(columns, replaced).at(create.name.position())?;
     for field in &create.partition_by {
-        let transform = match field.transform {
-            syntax::Transform::Identity => Transform::Identity,
-            syntax::Transform::Year => Transform::Year,
-            syntax::Transform::Month => Transform::Month,
-            syntax::Transform::Day => Transform::Day,
-            syntax::Transform::Hour => Transform::Hour,
-            syntax::Transform::Bucket(count) => Transform::Bucket(count),
-            syntax::Transform::Truncate(width) => Transform::Truncate(width),
-        };
-        definition.partition_by(&spellings(&field.column.parts), transform).at(field.position)?;
+        definition
+            .partition_by(&spellings(&field.column.parts), transform(field.transform))
+            .at(field.position)?;
     }
     for key in &create.sort_by {
-        definition
-            .sort_by(&spellings(&key.column.parts), key.descending, key.nulls_first)
-            .at(key.column.position())?;
+        definition.sort_by(&sort_key(key)).at(key.column.position())?;
     }
+    create.properties.iter().try_for_each(check_strategy)?;
     definition.properties.extend(
         create.properties.iter().map(|property| (property.key.value.clone(), property.value.value.clone())),
     );
@@ -179,7 +277,7 @@ fn definition(create: &CreateTable, columns: &[NestedField]) -> Result<Definitio
 }
 
 /// Other engines have other working folders, so only absolute locations are stored.
-fn absolute(Located { value, position }: &Located<String>) -> Result<Location> {
+pub(super) fn absolute(Located { value, position }: &Located<String>) -> Result<Location> {
     let written = Location::new(value.as_str());
     let path = written
         .local_path()

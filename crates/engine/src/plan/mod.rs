@@ -1,45 +1,58 @@
 //! Turns each kind of statement into a physical plan.
 
 mod alter;
+mod call;
+mod change;
+mod check;
 mod create;
 mod explain;
 mod insert;
 mod optimize;
+mod preview;
+mod rollback;
 mod session;
 mod show;
 mod step;
+mod sync;
 mod types;
 mod vacuum;
 mod write;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use bergsql_catalog::TableName;
-use bergsql_syntax::{Name, Statement};
-use bergsql_table::{Activity, Table};
+use bergsql_catalog::{Catalog, TableName};
+use bergsql_syntax::{Name, RowChangeKind, Statement};
+use bergsql_table::{Activity, Table, Transaction};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::execution::SessionState;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::scalar::ScalarValue;
+use futures::future::BoxFuture;
 
 pub(crate) use types::type_name;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{At, Error, Kind, Result};
+use crate::scan::Changing;
 use crate::{Description, Output, Session};
 
-type Physical = Arc<dyn ExecutionPlan>;
+pub(crate) type Physical = Arc<dyn ExecutionPlan>;
 
 /// Plans one statement.
 pub(crate) struct Planner {
     pub session: Session,
+    /// A statement sees one snapshot of each table, however often it names it.
+    pub transaction: Arc<Transaction>,
     pub datafusion: SessionState,
     pub activity: Arc<Activity>,
     pub parameter_types: Vec<Option<DataType>>,
     /// `None` while the statement is only described.
     pub parameters: Option<Vec<ScalarValue>>,
-    /// A statement sees one snapshot of each table, however often it names it.
-    tables: HashMap<(String, TableName), Table>,
+    /// Those of the tables that the statement has named so far.
+    pub schemas: Vec<iceberg::spec::SchemaRef>,
+    /// The table whose rows the statement changes.
+    pub changing: Option<Arc<Changing>>,
+    /// For tables that must go by one name in all the queries of a statement.
+    pub aliases: Vec<crate::sql::Alias>,
 }
 
 /// Whether running `statement` can change a catalog or a table.
@@ -47,16 +60,34 @@ pub(crate) fn writes(statement: &Statement) -> bool {
     use Statement::*;
     match statement {
         Insert(_)
+        | RowChange(_)
+        | Truncate(_)
         | CreateNamespace { .. }
         | DropNamespace { .. }
         | CreateTable(_)
-        | DropTable { .. }
         | AlterTable(_) => true,
+        DropTable { dry_run, .. } => !dry_run,
         Optimize(optimize) => !optimize.dry_run,
         Vacuum(vacuum) => !vacuum.dry_run,
+        RemoveOrphans(remove) => !remove.dry_run,
+        VacuumCatalog(vacuum) => !vacuum.dry_run,
+        RollbackTable(rollback) => !rollback.dry_run,
+        Call(call) => !call.dry_run,
+        SyncSchema(sync) => sync.apply,
         Explain { analyze, inner, .. } => *analyze && writes(inner),
-        Query(_) | Show(_) | Describe(_) | Use(_) | Set { .. } | Reset(_) => false,
-        Begin | Commit | Rollback | Deallocate(_) | Discard { .. } => false,
+        Query(_) | Show(_) | Describe(_) | CheckTable { .. } | Use(_) | Set { .. } | Reset(_) => false,
+        Begin { .. } | Commit | Rollback | Deallocate(_) | Discard { .. } => false,
+    }
+}
+
+/// Whether `statement` rests on rows that it reads, and so may have to be run again.
+pub(crate) fn may_plan_again(statement: &Statement) -> bool {
+    use Statement::*;
+    match statement {
+        Insert(insert) => insert.overwrite,
+        CreateTable(create) => create.or_replace,
+        Explain { analyze, inner, .. } => *analyze && may_plan_again(inner),
+        other => matches!(other, RowChange(_) | Truncate(_) | Optimize(_) | Call(_)),
     }
 }
 
@@ -65,22 +96,28 @@ fn tag(statement: &Statement) -> Option<Output> {
     use Statement::*;
     Some(match statement {
         Insert(_) => Output::Count("INSERT 0"),
+        RowChange(change) => Output::Count(match change.kind {
+            RowChangeKind::Delete { .. } => "DELETE",
+            RowChangeKind::Update { .. } => "UPDATE",
+            RowChangeKind::Merge { .. } => "MERGE",
+        }),
+        Truncate(_) => Output::Done("TRUNCATE TABLE"),
         CreateTable(create) if create.query.is_some() => Output::Count("SELECT"),
         CreateTable(_) => Output::Done("CREATE TABLE"),
         CreateNamespace { .. } => Output::Done("CREATE SCHEMA"),
         DropNamespace { .. } => Output::Done("DROP SCHEMA"),
-        DropTable { .. } => Output::Done("DROP TABLE"),
+        DropTable { dry_run: false, .. } => Output::Done("DROP TABLE"),
         AlterTable(_) => Output::Done("ALTER TABLE"),
         Use(_) => Output::Done("USE"),
         Set { .. } => Output::Done("SET"),
         Reset(_) => Output::Done("RESET"),
-        Begin => Output::Done("BEGIN"),
+        Begin { .. } => Output::Done("BEGIN"),
         Commit => Output::Done("COMMIT"),
         Rollback => Output::Done("ROLLBACK"),
         Deallocate(Some(_)) => Output::Done("DEALLOCATE"),
         Deallocate(None) => Output::Done("DEALLOCATE ALL"),
         Discard { all } => Output::Done(if *all { "DISCARD ALL" } else { "DISCARD" }),
-        Query(_) | Explain { .. } | Optimize(_) | Vacuum(_) | Show(_) | Describe(_) => return None,
+        _ => return None,
     })
 }
 
@@ -92,31 +129,45 @@ impl Planner {
     ) -> Self {
         let mut datafusion = session.engine.0.datafusion.clone();
         datafusion.mark_start_execution();
+        let (transaction, activity, schemas) = (session.transaction(), Arc::default(), Vec::new());
         Self {
             session: session.clone(),
+            transaction,
             datafusion,
-            activity: Arc::default(),
+            activity,
             parameter_types,
             parameters,
-            tables: HashMap::new(),
+            schemas,
+            changing: None,
+            aliases: Vec::new(),
+        }
+    }
+
+    /// For planning the same statement on the tables as they are now.
+    pub fn afresh(self) -> Self {
+        Self { activity: self.activity, ..Self::new(&self.session, self.parameter_types, self.parameters) }
+    }
+
+    async fn existing(&self, name: &Name) -> Result<(Arc<dyn Catalog>, TableName)> {
+        match self.session.find_table(name).await? {
+            Some(found) => Ok(found),
+            None => Err(self.session.no_such_table(name).await),
         }
     }
 
     pub async fn table(&mut self, name: &Name) -> Result<Table> {
-        let Some((catalog, found)) = self.session.find_table(name).await? else {
-            return Err(self.session.no_such_table(name).await);
-        };
-        let key = (catalog.name().to_owned(), found.clone());
-        if !self.tables.contains_key(&key) {
-            let table = self.session.load(catalog, found).await.map_err(|error| error.at(name.position()))?;
-            self.tables.insert(key.clone(), table);
-        }
-        Ok(self.tables[&key].clone())
+        let (catalog, found) = self.existing(name).await?;
+        let table = self.transaction.load(&catalog, &found).await.at(name.position())?;
+        self.schemas.push(table.schema().clone());
+        Ok(table)
     }
 
-    /// Those of the tables that the statement has named so far.
-    pub fn schemas(&self) -> impl Iterator<Item = &iceberg::spec::Schema> {
-        self.tables.values().map(|table| &**table.metadata().current_schema())
+    /// The table as it is now, for maintenance, which does not wait for a transaction to commit.
+    async fn maintained_table(&mut self, name: &Name) -> Result<Table> {
+        let (catalog, found) = self.existing(name).await?;
+        let table = self.transaction.load_apart(&catalog, &found).await.at(name.position())?;
+        self.schemas.push(table.schema().clone());
+        Ok(table)
     }
 
     pub async fn plan(&mut self, statement: &Statement) -> Result<(Output, Physical)> {
@@ -126,40 +177,50 @@ impl Planner {
                 "cannot change anything: bergsql was started with --read-only",
             ));
         }
-        if writes(statement) && self.session.in_transaction() {
-            return Err(Error::new(
-                Kind::Unsupported,
-                "writes inside BEGIN are not supported: ROLLBACK could not undo them",
-            )
-            .with_hint("end the transaction first, or turn on your driver's autocommit".to_owned()));
+        if writes(statement) && self.session.state().is_read_only {
+            return Err(Error::new(Kind::ReadOnly, "cannot change anything in a READ ONLY transaction"));
         }
         let plan = self.physical(statement).await?;
         Ok((tag(statement).unwrap_or_else(|| Output::Rows(plan.schema())), plan))
     }
 
-    async fn physical(&mut self, statement: &Statement) -> Result<Physical> {
+    fn physical<'a>(&'a mut self, statement: &'a Statement) -> BoxFuture<'a, Result<Physical>> {
         use Statement::*;
         match statement {
-            Query(query) => {
+            Query(query) => Box::pin(async {
                 let logical = self.query(query, &[]).await?;
                 Ok(self.datafusion.create_physical_plan(&logical).await?)
-            }
-            Explain { analyze, verbose, inner } => {
-                let plan = Box::pin(self.physical(inner)).await?;
+            }),
+            Explain { analyze, verbose, inner } => Box::pin(async {
+                let plan = self.physical(inner).await?;
                 Ok(explain::plan(plan, *analyze, *verbose, self.datafusion.task_ctx()))
+            }),
+            Insert(insert) => Box::pin(self.insert(insert)),
+            RowChange(change) => Box::pin(self.change_rows(change)),
+            Truncate(target) => Box::pin(self.truncate(target)),
+            CreateTable(create) => Box::pin(self.create_table(create)),
+            CreateNamespace { name, if_not_exists } => Box::pin(self.create_namespace(name, *if_not_exists)),
+            DropNamespace { name, if_exists } => Box::pin(self.drop_namespace(name, *if_exists)),
+            DropTable { name, if_exists, purge, dry_run } => {
+                Box::pin(self.drop_table(name, *if_exists, *purge, *dry_run))
             }
-            Insert(insert) => self.insert(insert).await,
-            CreateTable(create) => self.create_table(create).await,
-            CreateNamespace { name, if_not_exists } => self.create_namespace(name, *if_not_exists).await,
-            DropNamespace { name, if_exists } => self.drop_namespace(name, *if_exists).await,
-            DropTable { name, if_exists } => self.drop_table(name, *if_exists).await,
-            AlterTable(alter) => self.alter_table(alter).await,
-            Optimize(optimize) => self.optimize(optimize).await,
-            Vacuum(vacuum) => self.vacuum(vacuum).await,
-            Show(show) => self.show(show).await,
-            Describe(name) => self.describe_table(name).await,
-            Use(_) | Set { .. } | Reset(_) | Begin | Commit | Rollback | Deallocate(_) | Discard { .. } => {
-                self.change_session(statement).await
+            AlterTable(alter) => Box::pin(self.alter_table(alter)),
+            SyncSchema(sync) => Box::pin(self.sync_schema(sync)),
+            Optimize(optimize) => Box::pin(self.optimize(optimize)),
+            Vacuum(vacuum) => Box::pin(self.vacuum(vacuum)),
+            RemoveOrphans(remove) => Box::pin(self.remove_orphans(remove)),
+            VacuumCatalog(vacuum) => Box::pin(self.vacuum_catalog(vacuum)),
+            RollbackTable(rollback) => Box::pin(self.rollback_table(rollback)),
+            CheckTable { name, full } => Box::pin(self.check_table(name, *full)),
+            Call(call) => Box::pin(self.call(call)),
+            Show(show) => Box::pin(self.show(show)),
+            Describe(name) => Box::pin(self.describe_table(name)),
+            Begin { read_only } => Box::pin(async { Ok(self.begin(*read_only)) }),
+            Commit | Rollback => {
+                Box::pin(async move { Ok(self.end_transaction(matches!(statement, Commit))) })
+            }
+            Use(_) | Set { .. } | Reset(_) | Deallocate(_) | Discard { .. } => {
+                Box::pin(self.change_session(statement))
             }
         }
     }
@@ -174,7 +235,9 @@ impl Planner {
         use Statement::*;
         match statement {
             Insert(insert) => drop(self.insert_rows(insert).await?),
+            RowChange(change) => drop(self.changed_rows(change).await?),
             CreateTable(create) => drop(self.create_table_rows(create).await?),
+            AlterTable(alter) => self.describe_alter(alter),
             _ => {}
         }
         Ok(Output::Rows(match (statement, tag(statement)) {
@@ -192,6 +255,9 @@ impl Planner {
             (Explain { inner, .. }, _) => Box::pin(self.output(inner)).await.map(|_| explain::schema())?,
             (Optimize(optimize), _) => self.describe_optimize(optimize),
             (Vacuum(vacuum), _) => self.describe_vacuum(vacuum),
+            (RemoveOrphans(remove), _) => self.describe_remove_orphans(remove),
+            (RollbackTable(rollback), _) => self.describe_rollback(rollback),
+            (Call(call), _) => self.describe_call(call)?,
             _ => self.physical(statement).await?.schema(),
         }))
     }

@@ -1,10 +1,11 @@
 //! Statements that change only the session: USE, SET, and the bounds of a transaction.
 
 use bergsql_syntax::{Name, Statement, parse_name};
+use bergsql_table::Transaction;
 
 use super::step::Step;
 use super::{Physical, Planner};
-use crate::error::{At, Result};
+use crate::error::{At, Error, Kind, Result};
 use crate::names::Defaults;
 use crate::session::State;
 use crate::settings::Settings;
@@ -36,26 +37,78 @@ impl Planner {
     }
 
     pub(super) async fn change_session(&self, statement: &Statement) -> Result<Physical> {
-        let mut next = self.session.state().clone();
+        let State { mut defaults, mut settings, .. } = self.session.state().clone();
         match statement {
-            Statement::Use(name) => next.defaults = self.place(name).await?,
+            Statement::Use(name) => defaults = self.place(name).await?,
             Statement::Set { name, value } if name.value == SEARCH_PATH => {
-                next.defaults = self.search_path(value).await?
+                defaults = self.search_path(value).await?
             }
-            Statement::Set { name, value } => next.settings.set(&name.value, Some(value)).at(name.position)?,
-            Statement::Reset(Some(name)) if name.value == SEARCH_PATH => next.defaults.namespace = None,
-            Statement::Reset(Some(name)) => next.settings.set(&name.value, None).at(name.position)?,
-            Statement::Reset(None) => (next.settings, next.defaults.namespace) = (Settings::default(), None),
-            Statement::Discard { all: true } => next = State::new(&self.session.engine),
-            Statement::Begin => drop(next.pinned.get_or_insert_default()),
-            Statement::Commit | Statement::Rollback => next.pinned = None,
+            Statement::Set { name, value } => settings.set(&name.value, Some(value)).at(name.position)?,
+            Statement::Reset(Some(name)) if name.value == SEARCH_PATH => defaults.namespace = None,
+            Statement::Reset(Some(name)) => settings.set(&name.value, None).at(name.position)?,
+            Statement::Reset(None) => (settings, defaults.namespace) = (Settings::default(), None),
+            Statement::Discard { all: true } if self.transaction.is_explicit => {
+                return Err(Error::new(Kind::InvalidQuery, "DISCARD ALL cannot run inside a transaction"));
+            }
+            Statement::Discard { all: true } => {
+                State { defaults, settings, .. } = State::new(&self.session.engine)
+            }
             // Prepared statements and plans are the front end's.
             _ => {}
         }
         let session = self.session.clone();
         Ok(Step::effect(("SessionExec", String::new()), async move {
-            *session.state() = next;
+            let mut state = session.state();
+            (state.defaults, state.settings) = (defaults, settings);
             Ok(())
         }))
+    }
+
+    pub(super) fn begin(&self, read_only: bool) -> Physical {
+        let (session, activity) = (self.session.clone(), self.activity.clone());
+        Step::effect(("BeginExec", String::new()), async move {
+            let mut state = session.state();
+            match state.transaction {
+                Some(_) => activity.notice("there is already a transaction in progress"),
+                None => {
+                    (state.transaction, state.is_read_only) =
+                        (Some(Transaction::new(&session.engine.0.environment, true)), read_only)
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The transaction is over afterwards, even if it fails to commit.
+    pub(super) fn end_transaction(&self, commits: bool) -> Physical {
+        let (session, activity) = (self.session.clone(), self.activity.clone());
+        Step::effect(
+            (if commits { "CommitExec" } else { "RollbackExec" }, "transaction".into()),
+            async move {
+                if !commits {
+                    session.roll_back().await;
+                }
+                let Some(transaction) = session.leave_transaction() else { return Ok(()) };
+                let mut outcome = Ok(());
+                for deferred in transaction
+                    .commit(&activity)
+                    .await
+                    .map_err(|error| Error::from(error).saying_what_changed())?
+                {
+                    match deferred(activity.clone()).await.map_err(Error::from) {
+                        Err(error) if error.kind == Kind::NoSuchTable => {
+                            activity.notice(format!("no file was deleted, because {error} any more"))
+                        }
+                        other => outcome = outcome.and(other),
+                    }
+                }
+                outcome.map_err(|error| {
+                    Error::new(
+                        Kind::AfterCommit,
+                        format!("the transaction was committed, but deleting files then failed: {error}"),
+                    )
+                })
+            },
+        )
     }
 }

@@ -10,7 +10,7 @@ use super::session::SEARCH_PATH;
 use super::step::Step;
 use super::{Physical, Planner};
 use crate::error::{At, Result};
-use crate::names::{Defaults, all_tables};
+use crate::names::Defaults;
 use crate::settings::Settings;
 
 impl Planner {
@@ -54,7 +54,7 @@ impl Planner {
         let is_below = |other: &Namespace| {
             namespace.as_ref().is_none_or(|parent| other != parent && other.0.starts_with(&parent.0))
         };
-        Ok(catalog.namespaces().await?.into_iter().filter(is_below).collect())
+        Ok(self.transaction.namespaces(&*catalog).await?.into_iter().filter(is_below).collect())
     }
 
     /// Those of the namespace, or of the whole catalog if there is none.
@@ -63,8 +63,8 @@ impl Planner {
             Some(name) => self.place(name).await?,
             None => self.session.state().defaults.clone(),
         };
-        let Some(namespace) = namespace else { return all_tables(&*catalog).await };
-        let names = catalog.tables(&namespace).await?;
+        let Some(namespace) = namespace else { return self.session.all_tables(&*catalog).await };
+        let names = self.transaction.tables(&*catalog, &namespace).await?;
         Ok(names.into_iter().map(|name| TableName { namespace: namespace.clone(), name }).collect())
     }
 

@@ -1,8 +1,9 @@
-//! The physical operator behind everything that is not a query. It runs once, when first polled,
-//! and gives one batch. So building a plan, as EXPLAIN does, can never change anything.
+//! The physical operator behind everything that is not a query. It runs once, when first polled.
+//! So building a plan, as EXPLAIN does, can never change anything.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -15,8 +16,10 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream,
 };
-use futures::future::BoxFuture;
-use futures::{FutureExt, stream};
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt};
+
+use tokio::sync::oneshot;
 
 use super::Physical;
 use crate::error::{Error, Kind, Result};
@@ -34,7 +37,18 @@ impl Running {
     }
 }
 
-type Work = Box<dyn FnOnce(Running) -> BoxFuture<'static, Result<RecordBatch>> + Send>;
+type Work = Box<dyn FnOnce(Running) -> BoxStream<'static, Result<RecordBatch>> + Send>;
+
+/// What a step hands to the step above it, where that is not rows.
+pub(super) struct Handed<T>(oneshot::Receiver<T>);
+
+impl<T> Handed<T> {
+    /// Runs the step, whose stream `input` is.
+    pub async fn take(self, input: SendableRecordBatchStream) -> Result<T> {
+        input.try_for_each(|_| async { Ok(()) }).await?;
+        self.0.await.map_err(|_| Error::new(Kind::Internal, "a step gave nothing"))
+    }
+}
 
 pub(super) struct Step {
     name: &'static str,
@@ -46,7 +60,32 @@ pub(super) struct Step {
 }
 
 impl Step {
+    /// A step that gives one batch.
     pub fn plan<F: Future<Output = Result<RecordBatch>> + Send + 'static>(
+        label: (&'static str, String),
+        inputs: Vec<Physical>,
+        schema: SchemaRef,
+        work: impl FnOnce(Running) -> F + Send + 'static,
+    ) -> Physical {
+        Self::stream(label, inputs, schema, |running| work(running).map_ok(|batch| stream::iter([Ok(batch)])))
+    }
+
+    /// A step whose result is a value.
+    pub fn handing<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        label: (&'static str, String),
+        inputs: Vec<Physical>,
+        work: impl FnOnce(Running) -> F + Send + 'static,
+    ) -> (Physical, Handed<T>) {
+        let (sender, receiver) = oneshot::channel();
+        let work =
+            |running| work(running).map_ok(|value| drop(sender.send(value))).map_ok(|()| stream::empty());
+        (Self::stream(label, inputs, Arc::new(Schema::empty()), work), Handed(receiver))
+    }
+
+    pub fn stream<
+        S: Stream<Item = Result<RecordBatch>> + Send + 'static,
+        F: Future<Output = Result<S>> + Send + 'static,
+    >(
         (name, detail): (&'static str, String),
         inputs: Vec<Physical>,
         schema: SchemaRef,
@@ -59,7 +98,7 @@ impl Step {
             EmissionType::Final,
             Boundedness::Bounded,
         );
-        let work: Work = Box::new(|running| work(running).boxed());
+        let work: Work = Box::new(|running| work(running).try_flatten_stream().boxed());
         Arc::new(Self {
             name,
             detail,
@@ -125,16 +164,21 @@ impl ExecutionPlan for Step {
         let work =
             work.ok_or_else(|| Error::new(Kind::Internal, format!("{} has already run", self.name)))?;
         let (inputs, metrics) = (self.inputs.clone(), self.metrics.clone());
-        let run = async move {
-            let elapsed = MetricBuilder::new(&metrics).subset_time("elapsed", 0);
-            let _timer = elapsed.timer();
-            let inputs = inputs
-                .into_iter()
-                .map(|input| execute_stream(input, context.clone()))
-                .collect::<Result<_, _>>()?;
-            Ok(work(Running { inputs, metrics }).await?)
-        };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(run))))
+        let inputs = inputs
+            .into_iter()
+            .map(|input| execute_stream(input, context.clone()))
+            .collect::<Result<_, _>>()?;
+        let (elapsed, mut since) = (MetricBuilder::new(&metrics).subset_time("elapsed", 0), None);
+        let mut batches = stream::once(async { work(Running { inputs, metrics }) }).flatten().boxed();
+        let timed = stream::poll_fn(move |context| {
+            let (start, polled) = (*since.get_or_insert_with(Instant::now), batches.poll_next_unpin(context));
+            if polled.is_ready() {
+                elapsed.add_elapsed(start);
+                since = None;
+            }
+            polled
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), timed.err_into())))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

@@ -1,35 +1,40 @@
-//! The part that every plan which writes rows shares: sort by partition and sort order, then write.
-//!
-//! New files travel up a plan as rows of JSON, so the step that commits them needs nothing from
-//! the process that wrote them.
+//! The step that every plan which writes rows shares. It sorts them by partition and sort order, writes
+//! them, and notes the addresses of the rows that they replace.
 
-use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use bergsql_datafile::read::to_storage;
-use bergsql_datafile::sql_type;
-use bergsql_table::inspect::Columns;
-use bergsql_table::write::{NewFile, RowWriter, Target};
-use bergsql_table::{Table, Unit, partition};
+use bergsql_table::Unit;
+use bergsql_table::write::{NewFile, Target};
 use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Column;
-use datafusion::execution::SendableRecordBatchStream;
-use datafusion::functions::core::expr_ext::FieldAccessor;
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
-};
-use futures::TryStreamExt;
-use iceberg::spec::{NestedField, NullOrder, SortDirection, Transform};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::Int64Type;
+use datafusion::logical_expr::LogicalPlan;
+use futures::{StreamExt, TryStreamExt};
+use roaring::RoaringTreemap;
 
-use super::step::{Running, Step};
+use super::step::{Handed, Running, Step};
 use super::{Physical, Planner};
 use crate::error::{Error, Kind, Result};
 
-/// Describes `files` as the result of a step.
-pub(super) fn files_batch(files: &[NewFile]) -> RecordBatch {
-    Columns::of(files).text("file", |file| serde_json::to_string(file).ok()).finish()
+/// What the rows are, beside the columns of the target.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rows {
+    New,
+    /// Two columns follow: the address of the row that goes, if one does, and whether a row is written.
+    Changes {
+        may_repeat: bool,
+    },
+}
+
+/// The step, and what it will have written.
+pub(super) type Writing = (Physical, Handed<Written>);
+
+#[derive(Default)]
+pub(super) struct Written {
+    pub files: Vec<NewFile>,
+    pub addresses: RoaringTreemap,
+    /// Rows inserted, updated or deleted.
+    pub count: u64,
 }
 
 pub(super) fn report_files(step: &Running, files: &[NewFile]) {
@@ -37,111 +42,76 @@ pub(super) fn report_files(step: &Running, files: &[NewFile]) {
     step.report("new_bytes", files.iter().map(|file| file.written.size).sum());
 }
 
-/// Runs the steps that write, and collects their files.
-pub(super) async fn new_files(inputs: Vec<SendableRecordBatchStream>) -> Result<Vec<NewFile>> {
-    let mut files = Vec::new();
-    for mut input in inputs {
-        while let Some(batch) = input.try_next().await? {
-            for json in batch.column(0).as_string::<i32>() {
-                files.push(
-                    serde_json::from_str(json.unwrap_or_default())
-                        .map_err(|error| Error::new(Kind::Internal, error))?,
-                );
+impl Written {
+    /// Returns the rows of `batch` that are to be written.
+    fn note(&mut self, batch: RecordBatch, rows: Rows) -> Result<RecordBatch> {
+        self.count += batch.num_rows() as u64;
+        let Rows::Changes { may_repeat } = rows else { return Ok(batch) };
+        let (addresses, is_written) =
+            (batch.column(batch.num_columns() - 2), batch.column(batch.num_columns() - 1));
+        for address in addresses.as_primitive::<Int64Type>().iter().flatten() {
+            if !self.addresses.insert(address as u64) {
+                if !may_repeat {
+                    return Err(Error::new(
+                        Kind::Cardinality,
+                        "a row of the target is matched by more than one source row",
+                    )
+                    .with_hint(
+                        "nothing was changed; keep one source row for each target row, as with DISTINCT ON"
+                            .to_owned(),
+                    ));
+                }
+                self.count -= 1;
             }
         }
+        Ok(filter_record_batch(&batch, is_written.as_boolean())?)
     }
-    Ok(files)
 }
 
 impl Planner {
-    /// `rows` has the table's columns, in order and with their SQL types. `why` is for EXPLAIN.
+    /// `plan` starts with the fields of the target's format, in their SQL types. Without a target it only deletes.
     pub(super) async fn write_rows(
         &self,
-        table: &Table,
-        target: Arc<Target>,
-        rows: LogicalPlan,
-        why: String,
-    ) -> Result<Physical> {
-        let mut keys = Vec::new();
-        for field in target.partitioning.fields.iter().filter(|field| field.transform != Transform::Void) {
-            keys.push(transformed(table, field.source_id, field.transform)?.sort(true, true));
-        }
-        for field in &table.metadata().default_sort_order().fields {
-            let key = transformed(table, field.source_id, field.transform)?;
-            keys.push(
-                key.sort(field.direction == SortDirection::Ascending, field.null_order == NullOrder::First),
-            );
-        }
-        let rows = if keys.is_empty() { rows } else { LogicalPlanBuilder::from(rows).sort(keys)?.build()? };
-        let input = self.datafusion.create_physical_plan(&rows).await?;
-        let expected_rows = input.partition_statistics(None)?.num_rows.get_value().copied();
+        target: Option<Target>,
+        plan: &LogicalPlan,
+        rows: Rows,
+    ) -> Result<Writing> {
+        let input = self.datafusion.create_physical_plan(plan).await?;
+        let expected_rows =
+            input.partition_statistics(None)?.num_rows.get_value().copied().filter(|_| rows == Rows::New);
+        let label = target.as_ref().map_or(
+            ("CollectDeletesExec", String::new()),
+            |Target { table, partitioning, clustering, .. }| {
+                let partitions = (!partitioning.is_unpartitioned()).then(|| "partition".to_owned());
+                let order = Vec::from_iter(
+                    partitions
+                        .into_iter()
+                        .chain(clustering.iter().map(|order| order.describe(table.schema()))),
+                );
+                let order =
+                    if order.is_empty() { String::new() } else { format!(", order=[{}]", order.join(", ")) };
+                ("WriteFilesExec", format!("table={}{order}", table.name()))
+            },
+        );
         let activity = self.activity.clone();
-        let label = ("WriteFilesExec", format!("table={}{why}", table.name()));
-        Ok(Step::plan(label, vec![input], files_batch(&[]).schema(), move |mut step| async move {
-            activity.begin("writing", expected_rows.unwrap_or(0) as u64, Unit::Rows);
-            let (mut rows, mut writer) = (step.inputs.remove(0), RowWriter::new(target));
-            while let Some(batch) = rows.try_next().await? {
-                writer.write(&batch).await?;
+        Ok(Step::handing(label, vec![input], move |mut step| async move {
+            activity.begin(
+                if target.is_some() { "writing" } else { "finding rows" },
+                expected_rows.unwrap_or(0) as u64,
+                Unit::Rows,
+            );
+            let noted = Arc::new(Mutex::new(Written::default()));
+            let noting = noted.clone();
+            let batches = step.inputs.remove(0).map(move |batch| {
+                let batch = batch.map_err(Error::from)?;
                 activity.advance(batch.num_rows() as u64);
-            }
-            let files = writer.finish().await?;
-            report_files(&step, &files);
-            Ok(files_batch(&files))
+                Ok(noting.lock().unwrap_or_else(PoisonError::into_inner).note(batch, rows)?)
+            });
+            let files = match target {
+                Some(target) => target.write(batches).await.inspect(|files| report_files(&step, files))?,
+                None => batches.try_for_each(|_| async { Ok(()) }).await.map(|()| Vec::new())?,
+            };
+            Ok(Written { files, ..std::mem::take(&mut noted.lock().unwrap_or_else(PoisonError::into_inner)) })
         }))
-    }
-}
-
-fn transformed(table: &Table, source_id: i32, transform: Transform) -> Result<Expr> {
-    let path = partition::path_to(table.metadata().current_schema(), source_id)?;
-    let column = Expr::Column(Column::new_unqualified(&path[0].1.name));
-    let source = path[1..].iter().fold(column, |parent, (_, field)| parent.field(field.name.as_str()));
-    if transform == Transform::Identity {
-        return Ok(source);
-    }
-    let field = NestedField { required: false, ..NestedField::clone(&path[path.len() - 1].1) };
-    let result = transform.result_type(&field.field_type).map_err(bergsql_table::Error::from)?;
-    let signature = Signature::any(1, Volatility::Immutable);
-    let function = TransformFunction {
-        name: transform.to_string(),
-        transform,
-        field,
-        result: sql_type(&result),
-        signature,
-    };
-    Ok(ScalarUDF::from(function).call(vec![source]))
-}
-
-#[derive(Debug, PartialEq, Eq)]
-struct TransformFunction {
-    name: String,
-    transform: Transform,
-    field: NestedField,
-    result: DataType,
-    signature: Signature,
-}
-
-impl Hash for TransformFunction {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.name, self.field.id).hash(state);
-    }
-}
-
-impl ScalarUDFImpl for TransformFunction {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> datafusion::common::Result<DataType> {
-        Ok(self.result.clone())
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::common::Result<ColumnarValue> {
-        let source =
-            to_storage(&call.args[0].to_array(call.number_rows)?, &self.field).map_err(Error::from)?;
-        Ok(partition::apply(self.transform, &source).map_err(Error::from)?.into())
     }
 }

@@ -5,10 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{cell, fmt};
 
-use bergsql_datafile::read::{Input, Source};
+use bergsql_datafile::Form;
+use bergsql_datafile::read::Source;
 use bergsql_storage::Storage;
+use bergsql_table::LiveFile;
+use bergsql_table::deletes::Resolver;
 use bergsql_table::scan::{ColumnFacts, FileFilter};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
@@ -20,7 +24,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::NestedFieldRef;
 use itertools::Itertools;
 
-use super::Pruner;
+use super::{ADDRESS, Pruner};
 use crate::Error;
 
 /// Less than this is not worth a thread of its own.
@@ -33,15 +37,16 @@ const ROW_GROUPS_AHEAD: usize = 2;
 pub(super) struct Scan {
     pub table: String,
     pub storage: Arc<dyn Storage>,
-    pub inputs: Vec<Arc<Input>>,
+    pub files: Vec<LiveFile>,
+    pub resolver: Arc<Resolver>,
     pub fields: Vec<NestedFieldRef>,
     pub schema: SchemaRef,
-    pub pruner: Option<Pruner>,
+    pub pruner: Option<Arc<Pruner>>,
     pub statistics: Statistics,
 }
 
 /// The row groups of a file whose middle row lies in `share`, with the rows spread over its size.
-type Split = (Arc<Input>, Range<u64>);
+type Split = (LiveFile, Range<u64>);
 
 #[derive(Debug)]
 pub(super) struct ScanExec {
@@ -54,14 +59,14 @@ pub(super) struct ScanExec {
 
 impl ScanExec {
     pub fn new(scan: Scan, threads: usize) -> Self {
-        let total: u64 = scan.inputs.iter().map(|input| input.size.max(1)).sum();
+        let total: u64 = scan.files.iter().map(|file| file.size().max(1)).sum();
         let share = total.div_ceil(threads as u64).max(MIN_PARTITION_BYTES);
         let (mut partitions, mut start) = (vec![Vec::new(); total.div_ceil(share).max(1) as usize], 0);
-        for input in &scan.inputs {
-            let end = start + input.size.max(1);
+        for file in &scan.files {
+            let end = start + file.size().max(1);
             for partition in start / share..end.div_ceil(share) {
                 let range = (partition * share).saturating_sub(start)..(partition + 1) * share - start;
-                partitions[partition as usize].push((input.clone(), range));
+                partitions[partition as usize].push((file.clone(), range));
             }
             start = end;
         }
@@ -82,7 +87,8 @@ impl ScanExec {
 
 impl Scan {
     /// The row groups of a split, each with whether the filter lets it through.
-    fn row_groups(&self, source: &Source, (input, share): &Split) -> Vec<(usize, bool)> {
+    fn row_groups(&self, source: &Source, share: &Range<u64>) -> Vec<(usize, bool)> {
+        let input = source.input();
         let statistics = cell::RefCell::new(HashMap::new());
         let keep = self.pruner.as_ref().filter(|_| source.row_groups() > 1).map(|pruner| {
             pruner.may_match(source.row_groups(), &|index, id, kind| {
@@ -107,15 +113,29 @@ impl Scan {
         };
         (0..source.row_groups())
             .filter(is_ours)
-            .map(|index| (index, keep.as_ref().is_none_or(|keep| keep[index])))
+            .map(|index| {
+                (index, source.live_rows_in(index) > 0 && keep.as_ref().is_none_or(|keep| keep[index]))
+            })
             .collect()
     }
 }
 
+/// Turns the positions in the address column, if there is one, into addresses.
+fn with_addresses(batch: RecordBatch, first_address: u64) -> bergsql_datafile::Result<RecordBatch> {
+    let Some((at, _)) = batch.schema_ref().fields().find(ADDRESS) else { return Ok(batch) };
+    let mut columns = batch.columns().to_vec();
+    columns[at] = Arc::new(
+        columns[at]
+            .as_primitive::<Int64Type>()
+            .unary::<_, Int64Type>(|position| position + first_address as i64),
+    );
+    Ok(RecordBatch::try_new(batch.schema(), columns)?)
+}
+
 impl DisplayAs for ScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let Scan { table, inputs, fields, .. } = &*self.scan;
-        let (files, partitions) = (inputs.len(), self.partitions.len());
+        let Scan { table, files, fields, .. } = &*self.scan;
+        let (files, partitions) = (files.len(), self.partitions.len());
         let columns = fields.iter().map(|field| &field.name).join(", ");
         write!(
             f,
@@ -145,25 +165,31 @@ impl ExecutionPlan for ScanExec {
         let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
         let pruned = MetricBuilder::new(&self.metrics).counter("pruned_row_groups", partition);
         let scan = self.scan.clone();
-        let open = move |split: Split| {
+        let open = move |(file, share): Split| {
             let (scan, pruned) = (scan.clone(), pruned.clone());
             async move {
-                let source = Arc::new(Source::open(scan.storage.clone(), split.0.clone()).await?);
-                let mut row_groups = scan.row_groups(&source, &split);
+                let source =
+                    Arc::new(Source::open(scan.storage.clone(), scan.resolver.input(&file).await?).await?);
+                let mut row_groups = scan.row_groups(&source, &share);
                 pruned.add(row_groups.extract_if(.., |(_, keep)| !*keep).count());
+                let first_address = file.first_address;
                 let read = move |(index, _)| {
                     let (scan, source) = (scan.clone(), source.clone());
-                    Ok(async move { source.read(index, &scan.fields).await })
+                    Ok::<_, Error>(async move {
+                        let batches = source.read(index, &scan.fields, Form::Sql).await?;
+                        Ok::<_, Error>(
+                            batches.map(move |batch| Ok::<_, Error>(with_addresses(batch?, first_address)?)),
+                        )
+                    })
                 };
-                bergsql_datafile::Result::<_>::Ok(stream::iter(row_groups).map(read))
+                Ok::<_, Error>(stream::iter(row_groups).map(read))
             }
         };
         let row_groups =
             stream::iter(self.partitions[partition].clone()).map(open).buffered(FILES_AHEAD).try_flatten();
         let batches = row_groups.try_buffered(ROW_GROUPS_AHEAD).map_ok(stream::iter).try_flatten();
-        let batches = batches
-            .inspect_ok(move |batch| rows.add(batch.num_rows()))
-            .map_err(|error| Error::from(error).into());
+        let batches =
+            batches.inspect_ok(move |batch| rows.add(batch.num_rows())).map_err(|error: Error| error.into());
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bergsql_datafile::read::to_storage;
-use bergsql_datafile::{sql_type, value};
+use bergsql_datafile::{reserved, sql_field, sql_type, value};
+use bergsql_table::partition;
 use bergsql_table::scan::{ColumnFacts, Describe, FileFilter};
-use bergsql_table::{Table, partition};
 use datafusion::arrow::array::{
     ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array, new_null_array,
 };
@@ -38,22 +38,15 @@ pub(crate) struct Pruner {
 }
 
 impl Pruner {
-    /// `schema` is the table's. `None` if there is nothing to prune by.
-    pub fn new(
-        session: &dyn Session,
-        filters: &[Expr],
-        table: &Table,
-        schema: &Schema,
-    ) -> Result<Option<Self>> {
+    /// `None` if there is nothing to prune by.
+    pub fn new(session: &dyn Session, filters: &[Expr], fields: &[NestedFieldRef]) -> Result<Option<Self>> {
         let columns =
             |filter: &Expr| filter.column_refs().into_iter().map(|column| column.name.clone()).collect_vec();
         let named: HashSet<String> = filters.iter().flat_map(columns).collect();
-        let all = table.metadata().current_schema().as_struct().fields().iter().zip(schema.fields());
-        let (fields, arrow): (Vec<_>, Vec<_>) = all
-            .filter(|(field, _)| named.contains(&field.name))
-            .map(|(field, arrow)| (field.clone(), arrow.as_ref().clone().with_nullable(true)))
-            .unzip();
-        let schema = Arc::new(Schema::new(arrow));
+        let fields = fields.iter().filter(|field| named.contains(&field.name)).cloned().collect_vec();
+        let schema = Arc::new(Schema::new(
+            fields.iter().map(|field| sql_field(field).with_nullable(true)).collect_vec(),
+        ));
         let logical = DFSchema::try_from(schema.clone())?;
         let (mut conjuncts, mut ordered) = (Vec::new(), Vec::new());
         for filter in filters.iter().flat_map(split_conjunction).filter(|filter| !filter.is_volatile()) {
@@ -120,7 +113,9 @@ fn disturbs_order(expr: &Expr, schema: &DFSchema) -> bool {
 
 impl FileFilter for Pruner {
     fn may_match(&self, count: usize, describe: Describe) -> Vec<bool> {
-        let columns = self.fields.iter().filter_map(|field| {
+        // A null in a lineage column is a value to inherit, so its statistics say nothing.
+        let is_lineage = |id| matches!(id, reserved::ROW_ID | reserved::LAST_UPDATED);
+        let columns = self.fields.iter().filter(|field| !is_lineage(field.id)).filter_map(|field| {
             let kind = field.field_type.as_primitive_type()?;
             Some((
                 field.name.as_str(),

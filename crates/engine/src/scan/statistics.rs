@@ -1,10 +1,8 @@
 //! What manifests tell the optimiser about a scan.
 
-use std::sync::Arc;
-
-use bergsql_datafile::read::Input;
+use bergsql_datafile::reserved;
 use bergsql_datafile::value::{self, Order};
-use bergsql_table::scan::LiveFile;
+use bergsql_table::LiveFile;
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, Statistics};
 use datafusion::scalar::ScalarValue;
@@ -15,17 +13,20 @@ const MAX_BOUND_LOOKUPS: usize = 1_000_000;
 
 /// The row count is exact if the scan `reads_every_row` of its files, so `count(*)` reads no file.
 pub(super) fn estimate(
-    inputs: &[Arc<Input>],
     files: &[LiveFile],
     fields: &[NestedFieldRef],
     table_columns: usize,
     reads_every_row: bool,
 ) -> Statistics {
-    let rows = inputs.iter().map(|input| input.rows as usize).sum();
-    let bytes: usize = inputs.iter().map(|input| input.size as usize).sum();
+    let rows = files.iter().map(|file| file.rows() as usize).sum();
+    let bytes: usize = files.iter().map(|file| file.size() as usize).sum();
     let affordable = files.len() * fields.len() * table_columns <= MAX_BOUND_LOOKUPS;
-    let column =
-        |field| Some(field).filter(|_| affordable).and_then(|field| bounds(files, field)).unwrap_or_default();
+    let column = |field| {
+        Some(field)
+            .filter(|field: &&NestedFieldRef| affordable && field.id < reserved::LAST_UPDATED)
+            .and_then(|field| bounds(files, field))
+            .unwrap_or_default()
+    };
     Statistics {
         num_rows: if reads_every_row { Precision::Exact(rows) } else { Precision::Inexact(rows) },
         total_byte_size: Precision::Inexact(bytes / table_columns.max(1) * fields.len()),

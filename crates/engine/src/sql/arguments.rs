@@ -1,7 +1,7 @@
 //! The expressions in maintenance statements: option values, timestamps and filters.
 
 use bergsql_syntax::Argument;
-use datafusion::arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, IntervalUnit, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, ExprSchemable, lit};
@@ -10,7 +10,7 @@ use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
 
 use super::context::{Context, Tables, simplify};
-use super::{identifiers, literals};
+use super::{identifiers, instant_type, literals};
 use crate::error::{At, Error, Kind, Result};
 use crate::plan::Planner;
 
@@ -46,7 +46,9 @@ impl Planner {
     pub(crate) fn constant(&mut self, argument: &Argument) -> Result<ScalarValue> {
         let schema = DFSchema::empty();
         let evaluate = |this: &mut Self| {
-            let expr = this.expression(&argument.value, &schema)?;
+            let mut written = argument.value.clone();
+            literals::keep_exact(&mut written, &[]);
+            let expr = this.expression(&written, &schema)?;
             let one_row = datafusion::arrow::array::RecordBatch::new_empty(schema.inner().clone());
             match this.datafusion.create_physical_expr(expr, &schema)?.evaluate(&one_row)? {
                 datafusion::logical_expr::ColumnarValue::Scalar(value) => Ok(value),
@@ -60,7 +62,7 @@ impl Planner {
     pub(crate) fn predicate(&mut self, argument: &Argument, schema: SchemaRef) -> Result<Expr> {
         let mut written = argument.value.clone();
         identifiers::respell(&mut written, [("", schema.clone())].into_iter());
-        literals::keep_exact(&mut written, self.schemas());
+        literals::keep_exact(&mut written, &self.schemas);
         let schema = DFSchema::try_from(schema)?;
         let predicate = self.expression(&written, &schema).at(argument.position)?;
         if !matches!(predicate.get_type(&schema)?, DataType::Boolean | DataType::Null)
@@ -73,7 +75,7 @@ impl Planner {
     }
 
     /// Evaluates an option, if it is given. `read` returns `None` for a value that is not `expected`.
-    fn option<T>(
+    pub(crate) fn option<T>(
         &mut self,
         name: &str,
         argument: &Option<Argument>,
@@ -109,29 +111,72 @@ impl Planner {
         })
     }
 
+    pub(crate) fn flag(&mut self, name: &str, argument: &Option<Argument>) -> Result<Option<bool>> {
+        self.option(name, argument, "true or false", |value| {
+            value.to_string().trim().to_lowercase().parse().ok()
+        })
+    }
+
+    pub(crate) fn ratio(&mut self, name: &str, argument: &Option<Argument>) -> Result<Option<f64>> {
+        self.option(name, argument, "a number from 0 to 1", |value| {
+            number(&value).filter(|ratio| (0.0..=1.0).contains(ratio))
+        })
+    }
+
+    /// As in Spark, a word in double quotes is text here too.
+    pub(crate) fn text(&mut self, name: &str, argument: &Option<Argument>) -> Result<Option<String>> {
+        match argument.as_ref().map(|argument| &argument.value) {
+            Some(ast::Expr::Identifier(word)) if word.quote_style == Some('"') => {
+                Ok(Some(word.value.clone()))
+            }
+            _ => self.option(name, argument, "text in single quotes", |value| {
+                Some(value.try_as_str()??.to_owned())
+            }),
+        }
+    }
+
+    /// In milliseconds.
+    pub(crate) fn duration(&mut self, name: &str, argument: &Option<Argument>) -> Result<Option<u64>> {
+        self.option(name, argument, "a length of time such as '10 minutes' or INTERVAL '7 days'", |value| {
+            milliseconds(&value)
+        })
+    }
+
+    /// Since 1970.
+    pub(crate) fn micros(&mut self, name: &str, argument: &Argument) -> Result<i64> {
+        let value = self.constant(argument)?;
+        let is_instant = value.data_type().is_string()
+            || matches!(value.data_type(), DataType::Timestamp(..) | DataType::Date32);
+        match value.cast_to(&instant_type()) {
+            Ok(ScalarValue::TimestampMicrosecond(Some(micros), _)) if is_instant => Ok(micros),
+            _ => Err(invalid(
+                name,
+                argument,
+                "a timestamp such as '2024-03-01 12:00:00' or now() - INTERVAL '7 days'",
+            )),
+        }
+    }
+
     /// In milliseconds since 1970, rounded up so that whatever was before it still is.
     pub(crate) fn instant(&mut self, name: &str, argument: &Option<Argument>) -> Result<Option<i64>> {
-        self.option(
-            name,
-            argument,
-            "a timestamp such as '2024-03-01 12:00:00' or now() - INTERVAL '7 days'",
-            |value| {
-                let kind = value.data_type();
-                let is_instant =
-                    kind.is_string() || matches!(kind, DataType::Timestamp(..) | DataType::Date32);
-                match value
-                    .cast_to(&DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())))
-                    .ok()
-                    .filter(|_| is_instant)?
-                {
-                    ScalarValue::TimestampMicrosecond(micros, _) => {
-                        Some(micros?.saturating_add(999).div_euclid(1000))
-                    }
-                    _ => None,
-                }
-            },
-        )
+        argument
+            .as_ref()
+            .map(|argument| Ok(self.micros(name, argument)?.saturating_add(999).div_euclid(1000)))
+            .transpose()
     }
+}
+
+pub(crate) fn milliseconds(value: &ScalarValue) -> Option<u64> {
+    // A bare number has no unit, and a month no fixed length.
+    let interval = value
+        .cast_to(&DataType::Interval(IntervalUnit::MonthDayNano))
+        .ok()
+        .filter(|_| number(value).is_none())?;
+    let ScalarValue::IntervalMonthDayNano(Some(span)) = interval else { return None };
+    (i64::from(span.days) * 86_400_000 + span.nanoseconds / 1_000_000)
+        .try_into()
+        .ok()
+        .filter(|_| span.months == 0)
 }
 
 fn invalid(name: &str, argument: &Argument, expected: &str) -> Error {

@@ -6,11 +6,12 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::scalar::ScalarValue;
 
-use super::{Conversion, arithmetic};
+use super::convert::with_seconds;
+use super::{Conversion, arithmetic, membership};
 
 #[derive(Debug)]
 pub(crate) struct ExactCasts;
@@ -23,9 +24,12 @@ impl AnalyzerRule for ExactCasts {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewritten = plan.transform_up_with_subqueries(|plan| {
             let (names, schema) = (NamePreserver::new(&plan), merge_schema(&plan.inputs()));
+            let is_filter = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
             let mended = plan.map_expressions(|expr| {
                 let name = names.save(&expr);
-                Ok(mend(expr, &schema)?.update_data(|expr| name.restore(expr)))
+                Ok(mend(expr, &schema)?
+                    .transform_data(|expr| membership::with_nulls(expr, &schema, is_filter))?
+                    .update_data(|expr| name.restore(expr)))
             })?;
             // A function may give null where a cast of the same value could not.
             mended.map_data(LogicalPlan::recompute_schema)
@@ -40,6 +44,9 @@ pub(super) fn mend(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             Expr::Cast(cast) if needs_care(cast, schema) => {
                 let exact = Conversion::Cast(cast.field.data_type().clone()).function();
                 return Ok(Transformed::yes(exact.call(vec![*cast.expr.clone()])));
+            }
+            Expr::Cast(cast) if matches!(cast.field.data_type(), DataType::Timestamp(..)) => {
+                add_seconds(&mut cast.expr)
             }
             Expr::ScalarFunction(call) if call.name() == "get_field" => as_map_key(&mut call.args, schema),
             Expr::BinaryExpr(binary) if binary.op.negate().is_some() => {
@@ -72,6 +79,11 @@ fn needs_care(Cast { expr, field }: &Cast, schema: &DFSchema) -> bool {
     }
 }
 
+fn add_seconds(operand: &mut Expr) -> bool {
+    let full = operand.as_literal().and_then(|value| with_seconds(value.try_as_str()??));
+    full.map(|full| *operand = lit(full)).is_some()
+}
+
 /// `m[7]` has a BIGINT for its key, which DataFusion will not look up in a map with INT keys.
 fn as_map_key(arguments: &mut [Expr], schema: &DFSchema) -> bool {
     let [map, Expr::Literal(key, _)] = arguments else { return false };
@@ -96,6 +108,9 @@ fn compare(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
         return false;
     };
     let has_date = sources.iter().any(|(_, from, _)| *from == DataType::Date32);
+    let has_fine_column = sources.iter().any(|(expr, from, _)| {
+        matches!(from, DataType::Timestamp(TimeUnit::Nanosecond, _)) && expr.any_column_refs()
+    });
     let all_cast = sources.iter().all(|(_, from, to)| from != to);
     let is_coarse = |kind: &DataType| match kind {
         DataType::Timestamp(unit, _) => *unit != TimeUnit::Nanosecond,
@@ -104,7 +119,7 @@ fn compare(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
     let better = match &sources[0].2 {
         // Nanoseconds cannot hold 9999-12-31.
         DataType::Timestamp(TimeUnit::Nanosecond, zone)
-            if has_date || sources.iter().all(|(_, from, _)| is_coarse(from)) =>
+            if (has_date && !has_fine_column) || sources.iter().all(|(_, from, _)| is_coarse(from)) =>
         {
             DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
         }

@@ -17,11 +17,14 @@ use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, Ta
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 
-use super::Conversion;
+use iceberg::spec::NestedFieldRef;
 
-/// Functions that are put into a query before it is planned. This one is followed by the position
-/// of a target column.
+use super::{Conversion, write_default};
+
+/// Functions that are put into a query before it is planned. The first two are followed by the
+/// position of a target column.
 pub(super) const ASSIGN_FUNCTION: &str = "assign#";
+pub(super) const DEFAULT_FUNCTION: &str = "default#";
 pub(super) const UUID_FUNCTION: &str = "to_uuid";
 
 pub(super) type Tables = HashMap<TableReference, Arc<dyn TableProvider>>;
@@ -30,11 +33,11 @@ pub(super) struct Context<'a> {
     pub state: &'a SessionState,
     pub tables: &'a Tables,
     /// The columns that the statement writes to.
-    pub target: &'a [FieldRef],
+    pub target: &'a [NestedFieldRef],
 }
 
 /// Adds the casts that `expr` needs and folds its constants, `now()` among them.
-pub(super) fn simplify(state: &SessionState, expr: Expr, schema: &DFSchema) -> Result<Expr> {
+pub(crate) fn simplify(state: &SessionState, expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let context = SimplifyContext::builder()
         .with_schema(Arc::new(schema.clone()))
         .with_config_options(state.config_options().clone())
@@ -75,13 +78,16 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        let column = name
-            .strip_prefix(ASSIGN_FUNCTION)
-            .and_then(|position| self.target.get(position.parse::<usize>().ok()?));
-        let conversion = match column {
-            Some(column) => Conversion::Assign(column.name().clone(), column.data_type().clone()),
-            None if name == UUID_FUNCTION => Conversion::Uuid,
-            None => return self.state.scalar_functions().get(name).cloned(),
+        let column = |function| {
+            name.strip_prefix(function).and_then(|position| self.target.get(position.parse::<usize>().ok()?))
+        };
+        let conversion = match (column(ASSIGN_FUNCTION), column(DEFAULT_FUNCTION)) {
+            (Some(column), _) => {
+                Conversion::Assign(column.name.clone(), bergsql_datafile::sql_type(&column.field_type))
+            }
+            (_, Some(column)) => Conversion::Default(write_default(column).ok()?),
+            _ if name == UUID_FUNCTION => Conversion::Uuid,
+            _ => return self.state.scalar_functions().get(name).cloned(),
         };
         Some(conversion.function().into())
     }
@@ -145,6 +151,12 @@ impl TypePlanner for IcebergTypes {
                 if arguments.is_empty() && name.to_string().eq_ignore_ascii_case("long") =>
             {
                 DataType::Int64
+            }
+            Custom(name, _) if name.to_string().eq_ignore_ascii_case("timestamp_ns") => {
+                DataType::Timestamp(TimeUnit::Nanosecond, None)
+            }
+            Custom(name, _) if name.to_string().eq_ignore_ascii_case("timestamptz_ns") => {
+                DataType::Timestamp(TimeUnit::Nanosecond, Some("+00:00".into()))
             }
             _ => return Ok(None),
         };

@@ -3,9 +3,11 @@
 //! Arrow's casts go between floats and decimals by arithmetic, which invents digits, drop struct
 //! fields that they cannot place, and take any integer for a date.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use bergsql_datafile::{sql_type, value};
 use bergsql_table::Spelling;
 use datafusion::arrow::array::*;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
@@ -13,8 +15,10 @@ use datafusion::arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, T
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::DataFusionError;
 use datafusion::logical_expr::{
-    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use datafusion::scalar::ScalarValue;
+use iceberg::spec::NestedField;
 use itertools::Itertools;
 
 use crate::error::{Error, Kind, Result};
@@ -28,24 +32,48 @@ pub(crate) enum Conversion {
     Cast(DataType),
     /// Text to the one spelling that a uuid has when it is read.
     Uuid,
+    /// Anything to this value.
+    Default(ScalarValue),
+}
+
+/// What a column gets when a row gives it no value.
+pub(crate) fn write_default(field: &NestedField) -> Result<ScalarValue> {
+    let stored =
+        field.write_default.as_ref().map(|default| value::from_literal(&default.as_primitive_literal()?));
+    match (stored, field.field_type.as_primitive_type()) {
+        (None, _) => Ok(ScalarValue::try_new_null(&sql_type(&field.field_type))?),
+        (Some(Some(stored)), Some(kind)) => {
+            Ok(ScalarValue::try_from_array(&value::to_array(kind, [Some(&stored[..])].into_iter()), 0)?)
+        }
+        _ => Err(Error::new(
+            Kind::Unsupported,
+            format!("the default of column \"{}\" is nested, which is not supported", field.name),
+        )),
+    }
 }
 
 impl Conversion {
+    pub fn assign(field: &NestedField, value: Expr) -> Expr {
+        Self::Assign(field.name.clone(), sql_type(&field.field_type)).function().call(vec![value])
+    }
+
     pub fn function(self) -> ScalarUDF {
         let name = match &self {
             Self::Assign(..) => "assign",
             Self::Cast(_) => "exact_cast",
             Self::Uuid => "to_uuid",
+            Self::Default(_) => "default",
         };
         Function { name, conversion: self, signature: Signature::any(1, Volatility::Immutable) }.into()
     }
 
-    fn apply(&self, array: &ArrayRef) -> Result<ArrayRef> {
+    pub fn apply(&self, array: &ArrayRef) -> Result<ArrayRef> {
         match self {
             Self::Assign(column, to) => assign(array, to).map_err(|cause| {
                 Error::new(cause.kind, format!("cannot write to column \"{column}\": {cause}"))
             }),
             Self::Cast(to) => cast_exactly(array, to),
+            Self::Default(value) => Ok(value.to_array_of_size(array.len())?),
             Self::Uuid => {
                 let canonical = |text: &str| {
                     uuid::Uuid::try_parse(text)
@@ -85,17 +113,16 @@ impl ScalarUDFImpl for Function {
         Ok(match &self.conversion {
             Conversion::Assign(_, to) | Conversion::Cast(to) => to.clone(),
             Conversion::Uuid => DataType::Utf8,
+            Conversion::Default(value) => value.data_type(),
         })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue, DataFusionError> {
         Ok(match &call.args[0] {
             ColumnarValue::Array(array) => self.conversion.apply(array)?.into(),
-            ColumnarValue::Scalar(value) => datafusion::scalar::ScalarValue::try_from_array(
-                &self.conversion.apply(&value.to_array()?)?,
-                0,
-            )?
-            .into(),
+            ColumnarValue::Scalar(value) => {
+                ScalarValue::try_from_array(&self.conversion.apply(&value.to_array()?)?, 0)?.into()
+            }
         })
     }
 }
@@ -106,6 +133,13 @@ fn invalid(problem: impl ToString) -> Error {
 
 fn cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() })?)
+}
+
+/// Arrow reads no time of day without seconds.
+pub(super) fn with_seconds(text: &str) -> Option<String> {
+    let (minute, zone) = text.split_at_checked("2024-01-31 09:30".len())?;
+    (minute.rfind(':') == Some("2024-01-31 09".len()) && !zone.starts_with(':'))
+        .then(|| format!("{minute}:00{zone}"))
 }
 
 /// Between floats and decimals the way is through text: the shortest that reads back as a float is
@@ -154,8 +188,17 @@ fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             }
         }
         _ if from.is_numeric() && to.is_numeric() => cast_exactly(array, to)?,
+        (Date32, Timestamp(..)) => cast_exactly(array, to)?,
         (Date32 | Date64 | Timestamp(..), Date32 | Timestamp(..)) | (Time32(_) | Time64(_), Time64(_)) => {
             cast(array, to)?
+        }
+        (_, Timestamp(..)) if from.is_string() => {
+            let texts = cast(array, &Utf8)?;
+            let full = texts
+                .as_string::<i32>()
+                .iter()
+                .map(|text| text.map(|text| with_seconds(text).map_or(Cow::from(text), Cow::from)));
+            cast(&full.collect::<StringArray>(), to)?
         }
         (_, FixedSizeBinary(_)) if from.is_string() => cast(&cast(array, &Binary)?, to)?,
         _ if is_bytes(from) && is_bytes(to) => cast(array, to)?,

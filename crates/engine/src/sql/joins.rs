@@ -49,15 +49,10 @@ fn keys(join: &mut Join) -> ControlFlow<Error, Vec<Ident>> {
 
 /// What `*` stands for in one joined table: the keys of its first join, and then each relation's
 /// columns but for the keys that it is joined by.
-fn all_columns(table: &mut TableWithJoins) -> ControlFlow<Error, Vec<SelectItem>> {
-    let qualifier = |relation: &TableFactor| match relation {
-        TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
-            ControlFlow::Continue(vec![alias.name.clone()])
-        }
-        TableFactor::Table { name, args: None, .. } => {
-            ControlFlow::Continue(name.0.iter().filter_map(|part| part.as_ident().cloned()).collect())
-        }
-        _ => refuse("* with USING and a relation that has no name", "give it an alias", relation),
+pub(super) fn all_columns(table: &mut TableWithJoins) -> ControlFlow<Error, Vec<SelectItem>> {
+    let qualifier = |relation: &TableFactor| {
+        let unnamed = || refuse("this * with a relation that has no name", "give it an alias", relation);
+        super::qualifier(relation).map_or_else(unnamed, ControlFlow::Continue)
     };
     let rest = |qualifier: Vec<Ident>, keys: Vec<Ident>| {
         let except = keys.split_first().map(|(first, others)| ExceptSelectItem {

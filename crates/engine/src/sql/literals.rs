@@ -5,14 +5,15 @@ use std::ops::ControlFlow;
 
 use datafusion::arrow::datatypes::DECIMAL128_MAX_PRECISION;
 use datafusion::sql::sqlparser::ast::*;
-use iceberg::spec::{PrimitiveType, Schema, Type};
+use iceberg::spec::{PrimitiveType, SchemaRef, Type};
 
 use super::context::UUID_FUNCTION;
+use super::nodes::call;
 
 /// `schemas` are those of the tables that `node` uses.
-pub(super) fn keep_exact<'a>(node: &mut impl VisitMut, schemas: impl Iterator<Item = &'a Schema>) {
+pub(super) fn keep_exact(node: &mut impl VisitMut, schemas: &[SchemaRef]) {
     let (mut uuids, mut others) = (HashSet::new(), HashSet::new());
-    for field in schemas.flat_map(|schema| schema.field_id_to_fields().values()) {
+    for field in schemas.iter().flat_map(|schema| schema.field_id_to_fields().values()) {
         let names =
             if *field.field_type == Type::Primitive(PrimitiveType::Uuid) { &mut uuids } else { &mut others };
         names.insert(field.name.to_lowercase());
@@ -84,22 +85,4 @@ fn spell_uuids(expr: &mut Expr, columns: &HashSet<String>) {
         Expr::InList { expr, list, .. } if is_column(expr) => list.iter_mut().for_each(respell),
         _ => {}
     }
-}
-
-pub(super) fn call(function: &str, argument: Expr) -> Expr {
-    let args = vec![FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))];
-    Expr::Function(Function {
-        name: vec![Ident::with_quote('"', function)].into(),
-        args: FunctionArguments::List(FunctionArgumentList {
-            duplicate_treatment: None,
-            args,
-            clauses: Vec::new(),
-        }),
-        parameters: FunctionArguments::None,
-        uses_odbc_syntax: false,
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
 }

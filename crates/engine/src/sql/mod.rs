@@ -1,33 +1,46 @@
 //! Queries and expressions: from sqlparser's trees to DataFusion's logical plans.
 
+mod aliases;
 mod arguments;
 mod arithmetic;
 mod coercion;
 mod context;
 mod convert;
+mod hidden;
 mod identifiers;
 mod joins;
 mod literals;
+mod membership;
+mod nodes;
 mod relations;
 mod twins;
 mod values;
+mod versions;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use bergsql_datafile::sql_type;
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, Query, SetExpr, Visit};
+use iceberg::spec::NestedFieldRef;
 
+pub(crate) use aliases::{Alias, last_word};
+pub(crate) use arguments::milliseconds;
 pub(crate) use coercion::ExactCasts;
-pub(crate) use convert::Conversion;
+pub(crate) use context::simplify;
+pub(crate) use convert::{Conversion, write_default};
+pub(crate) use nodes::{ident, is_default, qualifier, table_alias, table_factor};
+pub(crate) use relations::CHANGED_TABLE;
+pub(crate) use versions::instant_type;
 
 use crate::error::{Error, Kind, Result};
 use crate::plan::Planner;
-use context::{ASSIGN_FUNCTION, Context};
+use context::{ASSIGN_FUNCTION, Context, DEFAULT_FUNCTION};
 
 /// The most that the Postgres protocol can bind.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
@@ -38,6 +51,13 @@ pub(crate) fn parameter_index(expr: &ast::Expr) -> Option<usize> {
         return None;
     };
     name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1).filter(|&index| index < MAX_PARAMETERS)
+}
+
+fn has_parameters(expr: &ast::Expr) -> bool {
+    ast::visit_expressions(expr, |expr| {
+        parameter_index(expr).map_or(ControlFlow::Continue(()), ControlFlow::Break)
+    })
+    .is_break()
 }
 
 impl Planner {
@@ -55,6 +75,15 @@ impl Planner {
             self.parameter_types.resize(self.parameter_types.len().max(index + 1), None);
             self.parameter_types[index] = self.parameter_types[index].take().or(kind.cloned());
         }
+    }
+
+    /// A new parameter with this value.
+    pub(crate) fn bind(&mut self, value: ScalarValue) -> ast::Expr {
+        let values = self.parameters.get_or_insert_default();
+        self.parameter_types.resize(values.len(), None);
+        self.parameter_types.push(Some(value.data_type()));
+        values.push(value);
+        ast::Expr::value(ast::Value::Placeholder(format!("${}", values.len())))
     }
 
     fn planner_context(&self) -> PlannerContext {
@@ -79,21 +108,28 @@ impl Planner {
     }
 
     /// `target` has the columns that the query's rows are written to, if they are.
-    pub(crate) async fn query(&mut self, query: &Query, target: &[FieldRef]) -> Result<LogicalPlan> {
+    pub(crate) async fn query(&mut self, query: &Query, target: &[NestedFieldRef]) -> Result<LogicalPlan> {
         let mut query = query.clone();
         self.count_parameters(&query);
-        let tables = self.resolve_relations(&mut query).await?;
+        let (tables, hidden) = self.resolve_relations(&mut query).await?;
         joins::make_sound(&mut query)?;
+        hidden.leave_out_of_wildcards(&mut query)?;
         identifiers::respell(&mut query, tables.iter().map(|(name, table)| (name.table(), table.schema())));
         twins::name_apart(&mut query);
-        literals::keep_exact(&mut query, self.schemas());
+        literals::keep_exact(&mut query, &self.schemas);
         if let (SetExpr::Values(values), false) = (&mut *query.body, target.is_empty()) {
             // Each cell goes straight to its column's type, not to one that it shares with the other rows.
             for row in &mut values.rows {
                 check_width(row.content.len(), target.len())?;
                 for (position, cell) in row.content.iter_mut().enumerate() {
-                    self.expect_parameter(cell, Some(target[position].data_type()));
-                    *cell = literals::call(&format!("{ASSIGN_FUNCTION}{position}"), cell.clone());
+                    self.expect_parameter(cell, Some(&sql_type(&target[position].field_type)));
+                    *cell = match is_default(cell) {
+                        true => nodes::call(
+                            &format!("{DEFAULT_FUNCTION}{position}"),
+                            ast::Expr::value(ast::Value::Null),
+                        ),
+                        false => nodes::call(&format!("{ASSIGN_FUNCTION}{position}"), cell.clone()),
+                    };
                 }
             }
         }
@@ -105,6 +141,7 @@ impl Planner {
         };
         if self.parameter_types.contains(&None) {
             self.settle_parameter_types(
+                &query,
                 build(self).and_then(|plan| plan.get_parameter_types()).unwrap_or_default(),
             );
         }
@@ -122,11 +159,15 @@ impl Planner {
     }
 
     /// As in Postgres, a parameter that nothing gives a type is text.
-    fn settle_parameter_types(&mut self, mut implied: HashMap<String, Option<DataType>>) {
-        for (index, kind) in self.parameter_types.iter_mut().enumerate() {
-            let implied = implied.remove(&format!("${}", index + 1)).flatten().filter(|kind| !kind.is_null());
-            kind.get_or_insert(implied.unwrap_or(DataType::Utf8));
-        }
+    fn settle_parameter_types(&mut self, query: &Query, implied: HashMap<String, Option<DataType>>) {
+        let _ = ast::visit_expressions(query, |expr| {
+            let implied = |index| {
+                implied.get(&format!("${}", index + 1)).cloned().flatten().filter(|kind| !kind.is_null())
+            };
+            let kind = parameter_index(expr).map(|index| implied(index).unwrap_or(DataType::Utf8));
+            self.expect_parameter(expr, kind.as_ref());
+            ControlFlow::<()>::Continue(())
+        });
     }
 }
 

@@ -2,29 +2,30 @@
 
 mod maintenance;
 mod name;
+mod rows;
 mod table;
 
 use sqlparser::ast::{Expr, Query};
 
-pub use self::maintenance::{FileFilter, FilterKind, Optimize, OptimizeOptions, Vacuum};
+pub use self::maintenance::*;
 pub use self::name::{Ident, Name};
-pub use self::table::{
-    AlterTable, Column, ColumnType, CreateTable, PartitionField, Placement, Property, SortColumn,
-    TableChange, Transform,
-};
+pub use self::rows::*;
+pub use self::table::*;
 use crate::Position;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Statement {
-    /// SELECT, VALUES or WITH. `TABLE(f(..))` has become `f(..)`, and nothing in it writes or travels in
-    /// time.
+    /// SELECT, VALUES or WITH. `TABLE(f(..))` has become `f(..)`, and nothing in it writes.
+    /// [`take_version`](crate::take_version) gives the time travel of each table in it.
     Query(Box<Query>),
     Explain {
         analyze: bool,
         verbose: bool,
         inner: Box<Statement>,
     },
-    Insert(Insert),
+    Insert(Box<Insert>),
+    RowChange(Box<RowChange>),
+    Truncate(Target),
     CreateNamespace {
         name: Name,
         if_not_exists: bool,
@@ -37,10 +38,21 @@ pub enum Statement {
     DropTable {
         name: Name,
         if_exists: bool,
+        purge: bool,
+        dry_run: bool,
     },
     AlterTable(AlterTable),
     Optimize(Box<Optimize>),
     Vacuum(Box<Vacuum>),
+    RemoveOrphans(Box<RemoveOrphans>),
+    VacuumCatalog(VacuumCatalog),
+    RollbackTable(Box<RollbackTable>),
+    CheckTable {
+        name: Name,
+        full: bool,
+    },
+    SyncSchema(SyncSchema),
+    Call(Box<Call>),
     Show(Show),
     Describe(Name),
     /// A catalog, a namespace, or both.
@@ -53,7 +65,9 @@ pub enum Statement {
     },
     /// `None` is `RESET ALL`.
     Reset(Option<Located<String>>),
-    Begin,
+    Begin {
+        read_only: bool,
+    },
     Commit,
     Rollback,
     /// `None` is `DEALLOCATE ALL`.
@@ -62,14 +76,6 @@ pub enum Statement {
     Discard {
         all: bool,
     },
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Insert {
-    pub table: Name,
-    /// Empty when the statement lists none.
-    pub columns: Vec<Ident>,
-    pub source: Box<Query>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

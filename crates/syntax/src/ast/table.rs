@@ -2,12 +2,14 @@
 
 use sqlparser::ast::Query;
 
-use super::{Ident, Located, Name};
+use super::{Argument, Ident, Located, Name};
 use crate::Position;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct CreateTable {
     pub name: Name,
+    /// Never together with `if_not_exists`.
+    pub or_replace: bool,
     pub if_not_exists: bool,
     /// Empty only when there is a `query`. Both may be given.
     pub columns: Vec<Column>,
@@ -27,10 +29,11 @@ pub struct Column {
     pub data_type: ColumnType,
     /// NOT NULL.
     pub required: bool,
+    pub default: Option<Argument>,
     pub comment: Option<String>,
 }
 
-/// The types of Iceberg format version 2. List elements and map values are optional.
+/// List elements and map values are optional.
 #[derive(Debug, Clone, PartialEq)]
 pub enum ColumnType {
     Boolean,
@@ -47,6 +50,9 @@ pub enum ColumnType {
     Time,
     Timestamp,
     Timestamptz,
+    /// `TIMESTAMP_NS`, or a precision from 7 to 9.
+    TimestampNs,
+    TimestamptzNs,
     String,
     Uuid,
     /// 1 to `i32::MAX` bytes.
@@ -82,6 +88,7 @@ pub enum Transform {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SortColumn {
+    pub transform: Transform,
     pub column: Name,
     pub descending: bool,
     /// Unless written, nulls come first when ascending and last when descending, as in Iceberg.
@@ -135,6 +142,31 @@ pub enum TableChange {
         column: Name,
         placement: Placement,
     },
+    SetNotNull {
+        column: Name,
+    },
+    /// `None` is `DROP DEFAULT`.
+    SetDefault {
+        column: Name,
+        value: Option<Argument>,
+    },
+    /// `name` is from `AS name`. `REPLACE PARTITION FIELD a WITH b` is a drop and an add.
+    AddPartitionField {
+        field: PartitionField,
+        name: Option<Ident>,
+    },
+    /// A bare name is a column, or else the name of a partition field.
+    DropPartitionField(PartitionField),
+    /// `LOCALSORT BY` and Spark's `WRITE [LOCALLY] ORDERED BY`. Empty for `DROP LOCALSORT` and `WRITE UNORDERED`.
+    SetSortOrder(Located<Vec<SortColumn>>),
+    SetRef(Box<SetRef>),
+    DropRef {
+        kind: RefKind,
+        name: Located<String>,
+        if_exists: bool,
+    },
+    /// Holds the position of the word.
+    Adopt(Position),
     RenameTo(Name),
     /// No key comes twice.
     SetProperties(Vec<Property>),
@@ -149,4 +181,42 @@ pub enum TableChange {
 pub enum Placement {
     First,
     After(Ident),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RefKind {
+    Branch,
+    Tag,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RefMode {
+    Create,
+    CreateIfNotExists,
+    CreateOrReplace,
+    Replace,
+}
+
+/// Durations are in milliseconds, and above 0.
+#[derive(Debug, Clone, PartialEq)]
+pub struct SetRef {
+    pub kind: RefKind,
+    pub mode: RefMode,
+    pub name: Located<String>,
+    /// `None` for the current snapshot.
+    pub version: Option<super::Version>,
+    /// `RETAIN n DAYS`.
+    pub max_ref_age: Option<i64>,
+    /// `WITH SNAPSHOT RETENTION n SNAPSHOTS n DAYS`, on branches only.
+    pub min_snapshots: Option<i32>,
+    pub max_snapshot_age: Option<i64>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SyncSchema {
+    pub name: Name,
+    pub columns: Vec<Column>,
+    pub apply: bool,
+    /// Only with `apply`.
+    pub allow_drop: bool,
 }

@@ -3,12 +3,30 @@
 use sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
-use super::{create, types};
-use crate::ast::{AlterTable, ColumnType, Ident, Located, Name, Placement, Statement, TableChange};
+use super::{call, create, layout, refs, types};
+use crate::ast::{
+    AlterTable, ColumnType, Ident, Located, Name, Placement, RefKind, RefMode, Statement, SyncSchema,
+    TableChange,
+};
 use crate::error::{ErrorKind, Result, SyntaxError};
 
 /// Each rule starts after its keywords.
 type Rule = fn(&mut Cursor) -> Result<Vec<TableChange>>;
+
+/// These are tried first, since some start with a phrase of the tables below.
+const TABLE_ACTIONS: &[(&str, Rule)] = &[
+    ("ADD PARTITION FIELD", layout::add_partition_field),
+    ("DROP PARTITION FIELD", layout::drop_partition_field),
+    ("REPLACE PARTITION FIELD", layout::replace_partition_field),
+    ("LOCALSORT BY", layout::set_sort_order),
+    ("WRITE ORDERED BY", layout::set_sort_order),
+    ("WRITE LOCALLY ORDERED BY", layout::set_sort_order),
+    ("DROP LOCALSORT", layout::drop_sort_order),
+    ("WRITE UNORDERED", layout::drop_sort_order),
+    ("DROP BRANCH", |cursor| refs::drop(cursor, RefKind::Branch)),
+    ("DROP TAG", |cursor| refs::drop(cursor, RefKind::Tag)),
+    ("ADOPT", |cursor| Ok(vec![TableChange::Adopt(cursor.previous_position())])),
+];
 
 const ACTIONS: &[(&str, Rule)] = &[
     ("ADD", add_columns),
@@ -19,26 +37,32 @@ const ACTIONS: &[(&str, Rule)] = &[
     ("MODIFY", alter_column),
     ("SET TBLPROPERTIES", |cursor| Ok(vec![TableChange::SetProperties(create::properties(cursor)?)])),
     ("UNSET TBLPROPERTIES", unset_properties),
+    ("CREATE OR REPLACE", |cursor| refs::set(cursor, RefMode::CreateOrReplace)),
+    ("CREATE", |cursor| refs::set(cursor, RefMode::Create)),
+    ("REPLACE", |cursor| refs::set(cursor, RefMode::Replace)),
 ];
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[&str] = &[
-    "ADD PARTITION FIELD", "DROP PARTITION FIELD", "REPLACE PARTITION FIELD", "ADD PARTITION",
-    "DROP PARTITION", "LOCALSORT BY", "DROP LOCALSORT", "WRITE ORDERED BY", "WRITE LOCALLY ORDERED BY",
-    "WRITE DISTRIBUTED BY", "WRITE UNORDERED", "CREATE BRANCH", "CREATE TAG", "CREATE OR REPLACE BRANCH",
-    "CREATE OR REPLACE TAG", "REPLACE BRANCH", "REPLACE TAG", "DROP BRANCH", "DROP TAG", "SYNC SCHEMA",
-    "ADOPT", "EXECUTE", "REPLACE COLUMNS", "ADD CONSTRAINT", "DROP CONSTRAINT", "ADD PRIMARY KEY",
-    "DROP PRIMARY KEY", "ADD FOREIGN KEY", "SET LOCATION", "SET PROPERTIES", "SET SCHEMA",
-    "SET IDENTIFIER FIELDS", "DROP IDENTIFIER FIELDS", "OWNER TO",
+    "ADD PARTITION", "DROP PARTITION", "WRITE DISTRIBUTED BY", "REPLACE COLUMNS", "ADD CONSTRAINT",
+    "DROP CONSTRAINT", "ADD PRIMARY KEY", "DROP PRIMARY KEY", "ADD FOREIGN KEY", "SET LOCATION",
+    "SET PROPERTIES", "SET SCHEMA", "SET IDENTIFIER FIELDS", "DROP IDENTIFIER FIELDS", "OWNER TO",
 ];
 
-const UNSUPPORTED_ATTRIBUTES: &[&str] = &["SET NOT NULL", "NOT NULL", "SET DEFAULT", "DROP DEFAULT", "USING"];
+const ATTRIBUTES: &[&str] = &["AFTER", "DROP NOT NULL", "SET NOT NULL", "SET DEFAULT", "DROP DEFAULT"];
+const UNSUPPORTED_ATTRIBUTES: &[&str] = &["NOT NULL", "DEFAULT", "USING"];
 
 pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {
     cursor.refuse("ALTER", create::OTHER_OBJECTS)?;
     cursor.refuse("ALTER", &["NAMESPACE", "SCHEMA", "DATABASE", "SESSION", "SYSTEM", "TABLE IF EXISTS"])?;
     cursor.expect("TABLE")?;
     let name = cursor.name("a table name")?;
+    if cursor.eat("EXECUTE") {
+        return call::execute(cursor, name);
+    }
+    if cursor.eat("SYNC SCHEMA") {
+        return sync_schema(cursor, name);
+    }
     let start = cursor.position();
     let changes = cursor.list(action)?.concat();
     if changes.len() > 1 && changes.iter().any(|change| matches!(change, TableChange::RenameTo(_))) {
@@ -47,12 +71,30 @@ pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {
     Ok(Statement::AlterTable(AlterTable { name, changes }))
 }
 
-fn action(cursor: &mut Cursor) -> Result<Vec<TableChange>> {
-    cursor.refuse("ALTER TABLE ...", UNSUPPORTED)?;
-    match cursor.eat_from(ACTIONS) {
-        Some(rule) => rule(cursor),
-        None => Err(cursor.expected("ADD, DROP, RENAME, ALTER, SET TBLPROPERTIES or UNSET TBLPROPERTIES")),
+fn sync_schema(cursor: &mut Cursor, name: Name) -> Result<Statement> {
+    let columns = create::columns(cursor)?;
+    let apply = cursor.eat("APPLY");
+    if !apply && cursor.at("ALLOW DROP") {
+        return Err(SyntaxError::syntax("ALLOW DROP needs APPLY before it", cursor.position()));
     }
+    Ok(Statement::SyncSchema(SyncSchema { name, columns, apply, allow_drop: cursor.eat("ALLOW DROP") }))
+}
+
+fn action(cursor: &mut Cursor) -> Result<Vec<TableChange>> {
+    if let Some(rule) = cursor.eat_from(TABLE_ACTIONS) {
+        return rule(cursor);
+    }
+    cursor.refuse("ALTER TABLE ...", UNSUPPORTED)?;
+    if let Some(rule) = cursor.eat_from(ACTIONS) {
+        return rule(cursor);
+    }
+    let error = cursor.expected("a change to the table");
+    let known: Vec<&str> = action_phrases().chain(["SYNC SCHEMA", "EXECUTE"]).collect();
+    Err(error.suggesting(cursor.word(0).unwrap_or_default(), &known))
+}
+
+fn action_phrases() -> impl Iterator<Item = &'static str> {
+    ACTIONS.iter().chain(TABLE_ACTIONS).map(|(phrase, _)| *phrase)
 }
 
 /// Columns in parentheses or bare. A bare list ends at a comma that starts another action.
@@ -64,7 +106,7 @@ fn columns(
         return cursor.parenthesized(item);
     }
     let mut changes = vec![item(cursor)?];
-    let actions = || ACTIONS.iter().map(|(phrase, _)| phrase).chain(UNSUPPORTED);
+    let actions = || action_phrases().chain(UNSUPPORTED.iter().copied());
     while !actions().any(|phrase| cursor.has(1, phrase)) && cursor.eat_token(&Token::Comma) {
         changes.push(item(cursor)?);
     }
@@ -173,7 +215,7 @@ fn name_and_type(cursor: &mut Cursor) -> Result<(Option<Ident>, Located<ColumnTy
 fn at_attribute(cursor: &Cursor) -> bool {
     (cursor.at("COMMENT") && cursor.string_at(1).is_some())
         || (cursor.at("FIRST") && matches!(cursor.peek(1), Token::EOF | Token::Comma))
-        || ["AFTER", "DROP NOT NULL"].iter().chain(UNSUPPORTED_ATTRIBUTES).any(|phrase| cursor.at(phrase))
+        || ATTRIBUTES.iter().chain(UNSUPPORTED_ATTRIBUTES).any(|phrase| cursor.at(phrase))
 }
 
 fn attribute(cursor: &mut Cursor, column: Name) -> Result<Option<TableChange>> {
@@ -181,6 +223,15 @@ fn attribute(cursor: &mut Cursor, column: Name) -> Result<Option<TableChange>> {
     types::refuse_constraint(cursor)?;
     if cursor.eat("DROP NOT NULL") {
         return Ok(Some(TableChange::DropNotNull { column }));
+    }
+    if cursor.eat("SET NOT NULL") {
+        return Ok(Some(TableChange::SetNotNull { column }));
+    }
+    if cursor.eat("SET DEFAULT") {
+        return Ok(Some(TableChange::SetDefault { column, value: Some(types::default_value(cursor, 0)?) }));
+    }
+    if cursor.eat("DROP DEFAULT") {
+        return Ok(Some(TableChange::SetDefault { column, value: None }));
     }
     if cursor.eat("COMMENT") {
         return Ok(Some(TableChange::SetComment { column, comment: cursor.string("a comment")? }));

@@ -5,10 +5,9 @@ use std::collections::HashSet;
 use sqlparser::tokenizer::Token;
 
 use super::cursor::{Cursor, given_twice, set_once};
-use super::{query, types};
-use crate::ast::{
-    Column, CreateTable, Located, Name, PartitionField, Property, SortColumn, Statement, Transform,
-};
+use super::options::flag;
+use super::{layout, query, types};
+use crate::ast::{Column, CreateTable, Located, Property, Statement};
 use crate::error::{Result, SyntaxError};
 
 const NAMESPACE: &[&str] = &["NAMESPACE", "SCHEMA", "DATABASE"];
@@ -26,23 +25,15 @@ const UNSUPPORTED_CLAUSES: &[&str] = &[
     "STORED AS", "STORED BY", "WITH NO DATA",
 ];
 
-const PLAIN_TRANSFORMS: &[(&str, Transform)] = &[
-    ("IDENTITY", Transform::Identity),
-    ("YEAR", Transform::Year),
-    ("YEARS", Transform::Year),
-    ("MONTH", Transform::Month),
-    ("MONTHS", Transform::Month),
-    ("DAY", Transform::Day),
-    ("DAYS", Transform::Day),
-    ("HOUR", Transform::Hour),
-    ("HOURS", Transform::Hour),
-];
-
 pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
-    cursor.refuse("CREATE", &["OR REPLACE", "TEMPORARY", "TEMP", "GLOBAL TEMPORARY", "UNLOGGED"])?;
+    let or_replace = cursor.eat("OR REPLACE");
+    cursor.refuse("CREATE", &["TEMPORARY", "TEMP", "GLOBAL TEMPORARY", "UNLOGGED"])?;
     cursor.refuse("CREATE", OTHER_OBJECTS)?;
     if cursor.eat("TABLE") {
-        return create_table(cursor);
+        return create_table(cursor, or_replace);
+    }
+    if or_replace {
+        return Err(cursor.expected("TABLE"));
     }
     expect_namespace(cursor)?;
     let if_not_exists = cursor.eat("IF NOT EXISTS");
@@ -62,10 +53,13 @@ pub(super) fn drop(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.peek(0) == &Token::Comma {
         return Err(cursor.unsupported("DROP with several names"));
     }
-    cursor.refuse("DROP ...", &["CASCADE", "PURGE", "DRY RUN"])?;
+    let (mut purge, mut dry_run) = (false, false);
     cursor.eat("RESTRICT");
+    while is_table && (flag(cursor, "PURGE", &mut purge)? || flag(cursor, "DRY RUN", &mut dry_run)?) {}
+    cursor.refuse("DROP ...", &["CASCADE"])?;
+    cursor.refuse("DROP NAMESPACE ...", &["PURGE", "DRY RUN"])?;
     Ok(if is_table {
-        Statement::DropTable { name, if_exists }
+        Statement::DropTable { name, if_exists, purge, dry_run }
     } else {
         Statement::DropNamespace { name, if_exists }
     })
@@ -75,7 +69,13 @@ fn expect_namespace(cursor: &mut Cursor) -> Result<()> {
     if cursor.eat_any(NAMESPACE) { Ok(()) } else { Err(cursor.expected("TABLE or NAMESPACE")) }
 }
 
-fn create_table(cursor: &mut Cursor) -> Result<Statement> {
+fn create_table(cursor: &mut Cursor, or_replace: bool) -> Result<Statement> {
+    if or_replace && cursor.at("IF NOT EXISTS") {
+        return Err(SyntaxError::syntax(
+            "OR REPLACE cannot be combined with IF NOT EXISTS",
+            cursor.position(),
+        ));
+    }
     let if_not_exists = cursor.eat("IF NOT EXISTS");
     let name = cursor.name("a table name")?;
     let columns = if cursor.peek(0) == &Token::LParen { columns(cursor)? } else { Vec::new() };
@@ -85,9 +85,14 @@ fn create_table(cursor: &mut Cursor) -> Result<Statement> {
         if cursor.eat("USING") {
             using_iceberg(cursor)?;
         } else if cursor.eat_any(&["PARTITIONED BY", "PARTITION BY"]) {
-            set_once(&mut partition_by, cursor.parenthesized(partition_field)?, "PARTITION BY", position)?;
+            set_once(
+                &mut partition_by,
+                cursor.parenthesized(layout::partition_field)?,
+                "PARTITION BY",
+                position,
+            )?;
         } else if cursor.eat("LOCALSORT BY") {
-            set_once(&mut sort_by, cursor.parenthesized(sort_column)?, "LOCALSORT BY", position)?;
+            set_once(&mut sort_by, cursor.parenthesized(layout::sort_column)?, "LOCALSORT BY", position)?;
         } else if cursor.eat("LOCATION") {
             set_once(
                 &mut location,
@@ -115,6 +120,7 @@ fn create_table(cursor: &mut Cursor) -> Result<Statement> {
     }
     Ok(Statement::CreateTable(Box::new(CreateTable {
         name,
+        or_replace,
         if_not_exists,
         columns,
         partition_by: partition_by.unwrap_or_default(),
@@ -135,7 +141,7 @@ fn using_iceberg(cursor: &mut Cursor) -> Result<()> {
     }
 }
 
-fn columns(cursor: &mut Cursor) -> Result<Vec<Column>> {
+pub(super) fn columns(cursor: &mut Cursor) -> Result<Vec<Column>> {
     let columns = cursor.parenthesized(|cursor| {
         cursor.refuse("a table with", &["PRIMARY KEY", "FOREIGN KEY", "CONSTRAINT", "LIKE"])?;
         if cursor.peek(1) == &Token::LParen {
@@ -146,62 +152,6 @@ fn columns(cursor: &mut Cursor) -> Result<Vec<Column>> {
     })?;
     types::check_distinct(&columns)?;
     Ok(columns)
-}
-
-fn partition_field(cursor: &mut Cursor) -> Result<PartitionField> {
-    let position = cursor.position();
-    let (transform, column) = match cursor.word(0).filter(|_| cursor.peek(1) == &Token::LParen) {
-        None => (Transform::Identity, cursor.name("a column or a transform")?),
-        Some(word) => {
-            let known = ["YEAR", "MONTH", "DAY", "HOUR", "BUCKET", "TRUNCATE", "IDENTITY"];
-            let unknown =
-                SyntaxError::syntax(format!("unknown transform {word}"), position).suggesting(word, &known);
-            transform_call(cursor)?.ok_or(unknown)?
-        }
-    };
-    Ok(PartitionField { transform, column, position })
-}
-
-fn transform_call(cursor: &mut Cursor) -> Result<Option<(Transform, Name)>> {
-    let call = if let Some(transform) = cursor.eat_from(PLAIN_TRANSFORMS) {
-        cursor.expect_token(&Token::LParen)?;
-        (transform, cursor.name("a column name")?)
-    } else if cursor.eat("BUCKET") {
-        sized_arguments(cursor, "the number of buckets", Transform::Bucket)?
-    } else if cursor.eat("TRUNCATE") {
-        sized_arguments(cursor, "the width", Transform::Truncate)?
-    } else {
-        return Ok(None);
-    };
-    cursor.expect_token(&Token::RParen)?;
-    Ok(Some(call))
-}
-
-/// Spark and Dremio put the number first, Trino the column.
-fn sized_arguments(
-    cursor: &mut Cursor,
-    what: &str,
-    transform: fn(u32) -> Transform,
-) -> Result<(Transform, Name)> {
-    cursor.expect_token(&Token::LParen)?;
-    if matches!(cursor.peek(0), Token::Word(_)) {
-        let column = cursor.name("a column name")?;
-        cursor.expect_token(&Token::Comma)?;
-        return Ok((transform(cursor.integer(what, 1, types::MAX_LENGTH)?), column));
-    }
-    let size = cursor.integer(what, 1, types::MAX_LENGTH)?;
-    cursor.expect_token(&Token::Comma)?;
-    Ok((transform(size), cursor.name("a column name")?))
-}
-
-fn sort_column(cursor: &mut Cursor) -> Result<SortColumn> {
-    if cursor.peek(1) == &Token::LParen {
-        return Err(cursor.unsupported("sorting by a transform"));
-    }
-    let column = cursor.name("a column name")?;
-    let descending = cursor.eat_from(&[("ASC", false), ("DESC", true)]).unwrap_or(false);
-    let nulls_first = cursor.eat_from(&[("NULLS FIRST", true), ("NULLS LAST", false)]).unwrap_or(!descending);
-    Ok(SortColumn { column, descending, nulls_first })
 }
 
 pub(super) fn properties(cursor: &mut Cursor) -> Result<Vec<Property>> {

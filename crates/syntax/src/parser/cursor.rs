@@ -2,10 +2,12 @@
 //!
 //! Keywords are matched as text, because many of ours are unknown to sqlparser. None is reserved.
 
+use sqlparser::ast::VisitMut;
 use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 
+use super::travel::{self, Clause};
 use crate::Position;
 use crate::ast::{Ident, Located, Name};
 use crate::error::{Result, SyntaxError};
@@ -16,6 +18,8 @@ pub(super) struct Cursor {
     tokens: Vec<TokenWithSpan>,
     /// The next token. Put an earlier value back to try another reading.
     pub(super) index: usize,
+    /// In the order of their tokens.
+    time_travel: Vec<Clause>,
 }
 
 impl Cursor {
@@ -31,11 +35,36 @@ impl Cursor {
                 position(semicolon.span.start),
             ));
         }
-        Ok(Self { tokens: check_depth(tokens)?, index: 0 })
+        let mut cursor = Self { tokens: check_depth(tokens)?, index: 0, time_travel: Vec::new() };
+        cursor.time_travel = travel::find(&mut cursor);
+        Ok(cursor)
     }
 
     pub(super) fn peek(&self, ahead: usize) -> &Token {
         self.tokens.get(self.index + ahead).map_or(&Token::EOF, |token| &token.token)
+    }
+
+    /// Puts another token in the place of the one that far ahead.
+    pub(super) fn replace(&mut self, ahead: usize, token: Token) {
+        if let Some(old) = self.tokens.get_mut(self.index + ahead) {
+            old.token = token;
+        }
+    }
+
+    /// How far ahead the first wanted token outside brackets is, or else the end of what encloses the cursor.
+    pub(super) fn distance_to(&self, is_wanted: impl Fn(usize) -> bool) -> usize {
+        let (mut ahead, mut depth) = (0, 0);
+        loop {
+            match self.peek(ahead) {
+                Token::EOF => return ahead,
+                _ if depth == 0 && is_wanted(ahead) => return ahead,
+                Token::LParen | Token::LBracket | Token::LBrace => depth += 1,
+                Token::RParen | Token::RBracket | Token::RBrace if depth == 0 => return ahead,
+                Token::RParen | Token::RBracket | Token::RBrace => depth -= 1,
+                _ => {}
+            }
+            ahead += 1;
+        }
     }
 
     pub(super) fn at_end(&self) -> bool {
@@ -48,6 +77,13 @@ impl Cursor {
             Some(token) => position(token.span.start),
             None => self.tokens.last().map_or(Position::START, |token| position(token.span.end)),
         }
+    }
+
+    /// Of the token that was read last.
+    pub(super) fn previous_position(&self) -> Position {
+        self.tokens
+            .get(self.index.saturating_sub(1))
+            .map_or(Position::START, |token| position(token.span.start))
     }
 
     /// The word that far ahead, if it could be a keyword: unquoted, and not the start of a dotted name.
@@ -113,6 +149,9 @@ impl Cursor {
             let mut second = first.clone();
             second.span.start.column += 1;
             self.tokens.insert(self.index + 1, second);
+            for clause in self.time_travel.iter_mut().filter(|clause| clause.tokens.start > self.index) {
+                clause.tokens = clause.tokens.start + 1..clause.tokens.end + 1;
+            }
         }
     }
 
@@ -192,7 +231,7 @@ impl Cursor {
         Ok(parts.join("."))
     }
 
-    fn eat_number(&mut self) -> Option<String> {
+    pub(super) fn eat_number(&mut self) -> Option<String> {
         let (number, length) = match (self.peek(0), self.peek(1)) {
             (Token::Number(digits, _), _) => (digits.clone(), 1),
             (Token::Minus, Token::Number(digits, _)) => (format!("-{digits}"), 2),
@@ -226,21 +265,37 @@ impl Cursor {
         if self.eat_token(&Token::RParen) { Ok(items) } else { Err(self.expected("\",\" or \")\"")) }
     }
 
-    /// Lets sqlparser read from here. It sees no more than `limit` tokens.
-    pub(super) fn delegate<T>(
+    /// Lets sqlparser read from here. It sees no more than `limit` tokens, and no time travel, which joins
+    /// the tree afterwards.
+    pub(super) fn delegate<T: VisitMut>(
         &mut self,
         limit: usize,
         read: impl FnOnce(&mut Parser) -> std::result::Result<T, ParserError>,
     ) -> Result<T> {
-        let tokens: Vec<_> = self.tokens.iter().skip(self.index).take(limit).cloned().collect();
-        let count = tokens.len();
+        let (start, end) = (self.index, self.index.saturating_add(limit).min(self.tokens.len()));
+        let clauses =
+            &self.time_travel[self.time_travel.partition_point(|clause| clause.tokens.start <= start)..];
+        let is_hidden = |index: &usize| {
+            let next = clauses.partition_point(|clause| clause.tokens.end <= *index);
+            clauses.get(next).is_some_and(|clause| clause.tokens.contains(index))
+        };
+        let shown: Vec<usize> = (start..end).filter(|index| !is_hidden(index)).collect();
         // sqlparser counts up to three levels for one subquery.
         let mut parser = Parser::new(&GenericDialect)
             .with_recursion_limit(3 * MAX_NESTING + 8)
-            .with_tokens_with_locations(tokens);
+            .with_tokens_with_locations(shown.iter().map(|&index| self.tokens[index].clone()).collect());
         let result = read(&mut parser);
-        self.index += parser.index().min(count);
-        result.map_err(|error| SyntaxError::from_parser(error, self.position()))
+        self.index = shown.get(parser.index()).copied().unwrap_or(end);
+        let mut tree = result.map_err(|error| {
+            // What is left of a broken clause trips sqlparser, which cannot say why.
+            let broken = clauses.iter().find_map(|clause| clause.version.clone().err());
+            broken.unwrap_or_else(|| SyntaxError::from_parser(error, self.position()))
+        })?;
+        travel::attach(
+            &mut tree,
+            &clauses[..clauses.partition_point(|clause| clause.tokens.start < self.index)],
+        )?;
+        Ok(tree)
     }
 }
 

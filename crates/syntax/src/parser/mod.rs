@@ -1,52 +1,69 @@
 //! A recursive-descent parser for statements. Queries and expressions are handed to sqlparser.
 
 mod alter;
+mod call;
 mod create;
 mod cursor;
+mod embedded;
+mod layout;
 mod maintenance;
+mod merge;
+mod optimize;
+mod options;
 mod query;
+mod refs;
+mod rows;
 mod session;
+mod travel;
 mod types;
 
 use sqlparser::tokenizer::Token;
 
 use self::cursor::Cursor;
-use crate::ast::{Name, Statement};
+pub use self::embedded::{parse_expression, parse_name, parse_sort_order, parse_strategy};
+pub use self::travel::take_version;
+use crate::ast::Statement;
 use crate::error::{ErrorKind, Result, SyntaxError};
 
 type Rule = fn(&mut Cursor) -> Result<Statement>;
 
-/// Each rule starts after its keyword.
+/// Each rule starts after its keywords. A phrase stands before any that it starts with.
 const STATEMENTS: &[(&str, Rule)] = &[
     ("ABORT", session::rollback),
     ("ALTER", alter::alter),
     ("BEGIN", session::begin),
+    ("CALL", call::call),
+    ("CHECK TABLE", maintenance::check_table),
     ("COMMIT", session::commit),
     ("CREATE", create::create),
     ("DEALLOCATE", session::deallocate),
+    ("DELETE", |cursor| rows::delete(cursor, None)),
     ("DESC", session::describe),
     ("DESCRIBE", session::describe),
     ("DISCARD", session::discard),
     ("DROP", create::drop),
     ("END", session::commit),
     ("EXPLAIN", explain),
-    ("INSERT", query::insert),
-    ("OPTIMIZE", maintenance::optimize),
+    ("INSERT", |cursor| rows::insert(cursor, None)),
+    ("MERGE", |cursor| merge::merge(cursor, None)),
+    ("OPTIMIZE", optimize::optimize),
     ("RESET", session::reset),
+    ("ROLLBACK TABLE", maintenance::rollback_table),
     ("ROLLBACK", session::rollback),
     ("SET", session::set),
     ("SHOW", session::show),
     ("START TRANSACTION", session::begin),
+    ("TRUNCATE", rows::truncate),
+    ("UPDATE", |cursor| rows::update(cursor, None)),
     ("USE", session::use_name),
     ("VACUUM", maintenance::vacuum),
 ];
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[&str] = &[
-    "ANALYZE", "ASSERT", "CALL", "CHECK TABLE", "CLOSE", "COMMENT ON", "COPY INTO", "COPY", "DECLARE",
-    "DELETE", "DO", "EXECUTE", "FETCH", "GRANT", "LISTEN", "LOCK", "MAINTAIN", "MERGE", "MOVE", "NOTIFY",
-    "PREPARE", "REFRESH", "RELEASE", "REPLACE TABLE", "REVOKE", "ROLLBACK TABLE", "SAVEPOINT", "TRUNCATE",
-    "UNLISTEN", "UPDATE",
+    "ANALYZE", "ASSERT", "CLOSE", "COMMENT ON", "COPY INTO", "COPY", "DECLARE", "DO", "EXECUTE", "FETCH",
+    "GRANT", "LISTEN", "LOCK", "MAINTAIN", "MOVE", "NOTIFY", "PREPARE", "REFRESH", "RELEASE", "REVOKE",
+    "SAVEPOINT", "UNLISTEN",
 ];
 
 /// Parses one statement, with or without its semicolon. Positions are relative to `text`.
@@ -54,20 +71,19 @@ pub fn parse(text: &str) -> Result<Statement> {
     let mut cursor = Cursor::new(text)?;
     let parsed = statement(&mut cursor).and_then(|statement| cursor.expect_end().map(|()| statement));
     parsed.map_err(|error| match error.kind {
-        ErrorKind::Syntax => query::find_time_travel(&mut cursor).unwrap_or(error),
+        ErrorKind::Syntax if error.hint.is_none() => travel::explain(&mut cursor, error),
         _ => error,
     })
 }
 
-/// Parses a name that was given as a string, such as the argument of `table_history('sales."Orders"')`.
-pub fn parse_name(text: &str) -> Result<Name> {
-    let mut cursor = Cursor::new(text)?;
-    let name = cursor.name("a name")?;
-    if cursor.at_end() { Ok(name) } else { Err(cursor.expected("the end of the name")) }
-}
-
 fn statement(cursor: &mut Cursor) -> Result<Statement> {
     cursor.refuse("", UNSUPPORTED)?;
+    cursor
+        .refuse("", &["REPLACE TABLE"])
+        .map_err(|error| error.with_hint("write CREATE OR REPLACE TABLE"))?;
+    if rows::at_with(cursor) {
+        return rows::with(cursor);
+    }
     if let Some(rule) = cursor.eat_from(STATEMENTS) {
         return rule(cursor);
     }

@@ -1,24 +1,19 @@
-//! Queries and INSERT: sqlparser reads them, and what DataFusion would silently skip is refused here.
+//! Queries and expressions: sqlparser reads them, and what DataFusion would silently skip is refused here.
 
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     Expr, FunctionArguments, Query, Select, SetExpr, TableFactor, TableFunctionArgs, VisitMut, VisitorMut,
 };
+use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
 use crate::Position;
-use crate::ast::{Insert, Located, Name, Statement};
+use crate::ast::{Located, Name};
 use crate::error::{Result, SyntaxError};
 
 pub(super) const FIRST_WORDS: [&str; 4] = ["SELECT", "WITH", "VALUES", "FROM"];
-
-#[rustfmt::skip]
-const TIME_TRAVEL: &[&str] = &[
-    "AT SNAPSHOT", "AT TIMESTAMP", "AT BRANCH", "AT TAG", "AT COMMIT", "AT REF", "AT REFERENCE",
-    "VERSION AS OF", "TIMESTAMP AS OF", "SYSTEM_TIME AS OF", "SYSTEM_VERSION AS OF",
-];
 
 /// Whether a query, perhaps in parentheses, starts that far ahead.
 pub(super) fn starts_at(cursor: &Cursor, mut ahead: usize) -> bool {
@@ -29,47 +24,25 @@ pub(super) fn starts_at(cursor: &Cursor, mut ahead: usize) -> bool {
 }
 
 pub(super) fn query(cursor: &mut Cursor) -> Result<Box<Query>> {
-    let start = cursor.position();
-    let query = cursor.delegate(usize::MAX, |parser| parser.parse_query())?;
-    review(query, start)
+    read(cursor, usize::MAX, |parser| parser.parse_query())
 }
 
 /// An expression of at most `limit` tokens.
 pub(super) fn expression(cursor: &mut Cursor, limit: usize) -> Result<Located<Expr>> {
-    let position = cursor.position();
-    let expression = cursor.delegate(limit, |parser| parser.parse_expr())?;
-    Ok(Located { value: review(expression, position)?, position })
+    if limit == 0 {
+        return Err(cursor.expected("an expression"));
+    }
+    cursor.located(|cursor| read(cursor, limit, |parser| parser.parse_expr()))
 }
 
-pub(super) fn insert(cursor: &mut Cursor) -> Result<Statement> {
-    cursor.refuse("INSERT", &["OVERWRITE", "OR REPLACE", "OR IGNORE", "IGNORE"])?;
-    cursor.expect("INTO")?;
-    cursor.eat("TABLE");
-    let table = cursor.name("a table name")?;
-    cursor.refuse("INSERT ...", &["PARTITION", "AT BRANCH", "BY NAME", "REPLACE WHERE"])?;
-    let mut columns = Vec::new();
-    if cursor.peek(0) == &Token::LParen && !starts_at(cursor, 0) {
-        columns = cursor.parenthesized(|cursor| cursor.ident("a column name"))?;
-    }
-    cursor.refuse("INSERT ...", &["DEFAULT VALUES", "OVERRIDING"])?;
-    let source = query(cursor)?;
-    cursor.refuse("INSERT ...", &["ON CONFLICT", "ON DUPLICATE KEY", "RETURNING"])?;
-    Ok(Statement::Insert(Insert { table, columns, source }))
-}
-
-/// Explains a syntax error that time travel caused. No spelling of it parses, so only failed statements are
-/// searched, and a column named `at` or `version` is never mistaken for it in a good one.
-pub(super) fn find_time_travel(cursor: &mut Cursor) -> Option<SyntaxError> {
-    cursor.index = 0;
-    let mut after_from = false;
-    while !cursor.at_end() {
-        after_from |= cursor.at("FROM");
-        if after_from && let Some(phrase) = TIME_TRAVEL.iter().find(|phrase| cursor.at(phrase)) {
-            return Some(cursor.unsupported(&format!("time travel ({phrase})")));
-        }
-        cursor.index += 1;
-    }
-    None
+/// Any of sqlparser's trees, reviewed, from at most `limit` tokens.
+pub(super) fn read<T: VisitMut>(
+    cursor: &mut Cursor,
+    limit: usize,
+    rule: impl FnOnce(&mut Parser) -> std::result::Result<T, ParserError>,
+) -> Result<T> {
+    let start = cursor.position();
+    review(cursor.delegate(limit, rule)?, start)
 }
 
 fn review<T: VisitMut>(mut tree: T, start: Position) -> Result<T> {
@@ -99,9 +72,9 @@ impl VisitorMut for Review {
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<SyntaxError> {
         self.refuse(&[
             (matches!(*query.body, SetExpr::Insert(_)), "INSERT inside a query"),
-            (matches!(*query.body, SetExpr::Update(_)), "UPDATE"),
-            (matches!(*query.body, SetExpr::Delete(_)), "DELETE"),
-            (matches!(*query.body, SetExpr::Merge(_)), "MERGE"),
+            (matches!(*query.body, SetExpr::Update(_)), "UPDATE inside a query"),
+            (matches!(*query.body, SetExpr::Delete(_)), "DELETE inside a query"),
+            (matches!(*query.body, SetExpr::Merge(_)), "MERGE inside a query"),
             (!query.locks.is_empty(), "locking rows with FOR UPDATE or FOR SHARE"),
             (query.for_clause.is_some(), "FOR XML, FOR JSON or FOR BROWSE"),
             (query.settings.is_some(), "SETTINGS"),

@@ -95,21 +95,25 @@ pub(super) fn reset(cursor: &mut Cursor) -> Result<Statement> {
     Ok(Statement::Reset(if cursor.eat("ALL") { None } else { Some(setting(cursor)?) }))
 }
 
-/// The modes change nothing: a transaction can only read.
+/// The isolation level and DEFERRABLE change nothing.
 pub(super) fn begin(cursor: &mut Cursor) -> Result<Statement> {
     cursor.eat_any(&["WORK", "TRANSACTION"]);
+    let mut read_only = false;
     while !cursor.at_end() {
         let is_mode = if cursor.eat("ISOLATION LEVEL") {
             cursor.eat_any(ISOLATION_LEVELS)
+        } else if let Some(mode) = cursor.eat_from(&[("READ ONLY", true), ("READ WRITE", false)]) {
+            read_only = mode;
+            true
         } else {
-            cursor.eat_any(&["READ ONLY", "READ WRITE", "DEFERRABLE", "NOT DEFERRABLE"])
+            cursor.eat_any(&["DEFERRABLE", "NOT DEFERRABLE"])
         };
         if !is_mode {
             return Err(cursor.expected("a transaction mode"));
         }
         cursor.eat_token(&Token::Comma);
     }
-    Ok(Statement::Begin)
+    Ok(Statement::Begin { read_only })
 }
 
 pub(super) fn commit(cursor: &mut Cursor) -> Result<Statement> {

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use sqlparser::tokenizer::Token;
 
 use super::cursor::{Cursor, given_twice, set_once};
-use crate::ast::{Column, ColumnType, Ident};
+use super::query;
+use crate::ast::{Argument, Column, ColumnType, Ident};
 use crate::error::{Result, SyntaxError};
 use crate::limits::MAX_NESTING;
 
@@ -26,6 +27,8 @@ const PLAIN: &[(&[&str], ColumnType)] = &[
     (&["BYTEA", "BLOB"], ColumnType::Binary),
     (&["TIMESTAMP_NTZ"], ColumnType::Timestamp),
     (&["TIMESTAMP_LTZ"], ColumnType::Timestamptz),
+    (&["TIMESTAMP_NS"], ColumnType::TimestampNs),
+    (&["TIMESTAMPTZ_NS"], ColumnType::TimestamptzNs),
 ];
 
 /// Reads what follows the type's name. The number is how many types enclose this one.
@@ -41,7 +44,7 @@ const WITH_ARGUMENTS: &[(&[&str], Rule)] = &[
     (&["DECIMAL", "NUMERIC", "DEC"], decimal),
     (&["TIME"], time),
     (&["TIMESTAMP"], timestamp),
-    (&["TIMESTAMPTZ"], |cursor, _| fraction(cursor).map(|()| ColumnType::Timestamptz)),
+    (&["TIMESTAMPTZ"], |cursor, _| Ok(timestamp_type(has_nanoseconds(cursor)?, true))),
     (&["ARRAY", "LIST"], list),
     (&["MAP"], map),
     (&["STRUCT", "ROW"], structure),
@@ -49,14 +52,13 @@ const WITH_ARGUMENTS: &[(&[&str], Rule)] = &[
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[&str] = &[
-    "TIMETZ", "TIMESTAMP_NS", "TIMESTAMPTZ_NS", "INTERVAL", "VARIANT", "GEOMETRY", "GEOGRAPHY", "UNKNOWN",
-    "JSON", "JSONB", "SERIAL", "BIGSERIAL",
+    "TIMETZ", "INTERVAL", "VARIANT", "GEOMETRY", "GEOGRAPHY", "UNKNOWN", "JSON", "JSONB", "SERIAL",
+    "BIGSERIAL",
 ];
 
 #[rustfmt::skip]
 const CONSTRAINTS: &[&str] = &[
-    "DEFAULT", "PRIMARY KEY", "UNIQUE", "CHECK", "REFERENCES", "CONSTRAINT", "GENERATED", "COLLATE",
-    "AUTO_INCREMENT",
+    "PRIMARY KEY", "UNIQUE", "CHECK", "REFERENCES", "CONSTRAINT", "GENERATED", "COLLATE", "AUTO_INCREMENT",
 ];
 
 pub(super) fn column_type(cursor: &mut Cursor) -> Result<ColumnType> {
@@ -82,18 +84,29 @@ pub(super) fn refuse_constraint(cursor: &Cursor) -> Result<()> {
 
 fn field(cursor: &mut Cursor, name: Ident, depth: usize) -> Result<Column> {
     let data_type = nested_type(cursor, depth)?;
-    let (mut required, mut comment) = (None, None);
+    let (mut required, mut default, mut comment) = (None, None, None);
     loop {
         refuse_constraint(cursor)?;
         let position = cursor.position();
         if let Some(value) = cursor.eat_from(&[("NOT NULL", true), ("NULL", false)]) {
             set_once(&mut required, value, "NULL or NOT NULL", position)?;
+        } else if cursor.eat("DEFAULT") {
+            set_once(&mut default, default_value(cursor, depth)?, "DEFAULT", position)?;
         } else if cursor.eat("COMMENT") {
             set_once(&mut comment, cursor.string("a comment")?, "COMMENT", position)?;
         } else {
-            return Ok(Column { name, data_type, required: required.unwrap_or(false), comment });
+            return Ok(Column { name, data_type, required: required.unwrap_or(false), default, comment });
         }
     }
+}
+
+/// Ends before a NOT NULL, or the `>` of an enclosing type, both of which sqlparser would take for operators.
+pub(super) fn default_value(cursor: &mut Cursor, depth: usize) -> Result<Argument> {
+    let limit = cursor.distance_to(|ahead| {
+        let is_constraint = cursor.has(ahead, "NOT NULL") && !(ahead > 0 && cursor.has(ahead - 1, "IS"));
+        is_constraint || (depth > 0 && matches!(cursor.peek(ahead), Token::Gt | Token::ShiftRight))
+    });
+    query::expression(cursor, limit)
 }
 
 fn nested_type(cursor: &mut Cursor, mut depth: usize) -> Result<ColumnType> {
@@ -162,29 +175,38 @@ fn decimal(cursor: &mut Cursor, _: usize) -> Result<ColumnType> {
     Ok(ColumnType::Decimal { precision, scale })
 }
 
-/// Digits of a second. Microseconds hold any number up to six.
-fn fraction(cursor: &mut Cursor) -> Result<()> {
-    let finer = cursor.unsupported("a time finer than microseconds");
+/// Reads the digits of a second. Microseconds hold any number up to six.
+fn has_nanoseconds(cursor: &mut Cursor) -> Result<bool> {
+    let finer = cursor.unsupported("a time finer than nanoseconds");
     match argument(cursor, "the precision", 0, 12)? {
-        Some(7..) => Err(finer),
-        _ => Ok(()),
+        Some(10..) => Err(finer),
+        digits => Ok(digits > Some(6)),
     }
 }
 
 fn time(cursor: &mut Cursor, _: usize) -> Result<ColumnType> {
-    fraction(cursor)?;
+    let finer = cursor.unsupported("a TIME finer than microseconds");
+    if has_nanoseconds(cursor)? {
+        return Err(finer);
+    }
     cursor.refuse("the column type TIME", &["WITH TIME ZONE"])?;
     cursor.eat("WITHOUT TIME ZONE");
     Ok(ColumnType::Time)
 }
 
 fn timestamp(cursor: &mut Cursor, _: usize) -> Result<ColumnType> {
-    fraction(cursor)?;
-    if cursor.eat_any(&["WITH TIME ZONE", "WITH LOCAL TIME ZONE"]) {
-        return Ok(ColumnType::Timestamptz);
+    let nanoseconds = has_nanoseconds(cursor)?;
+    let zones = [("WITH TIME ZONE", true), ("WITH LOCAL TIME ZONE", true), ("WITHOUT TIME ZONE", false)];
+    Ok(timestamp_type(nanoseconds, cursor.eat_from(&zones).unwrap_or(false)))
+}
+
+fn timestamp_type(nanoseconds: bool, with_zone: bool) -> ColumnType {
+    match (nanoseconds, with_zone) {
+        (false, false) => ColumnType::Timestamp,
+        (false, true) => ColumnType::Timestamptz,
+        (true, false) => ColumnType::TimestampNs,
+        (true, true) => ColumnType::TimestamptzNs,
     }
-    cursor.eat("WITHOUT TIME ZONE");
-    Ok(ColumnType::Timestamp)
 }
 
 /// The arguments of a nested type, in angle brackets or in parentheses.

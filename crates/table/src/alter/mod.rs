@@ -1,19 +1,33 @@
 //! ALTER TABLE: edits come in as data, and a pure function turns them into a catalog change.
 
 mod columns;
+pub(crate) mod layout;
 pub(crate) mod name_mapping;
+mod refs;
+pub(crate) mod stored;
+pub mod sync;
 pub(crate) mod tree;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use bergsql_catalog::Change;
-use bergsql_datafile::{Format, SizeRange};
+use bergsql_datafile::SizeRange;
+use bergsql_datafile::value::Value;
 use iceberg::spec::{FormatVersion, NestedField, Schema, Type};
 use iceberg::{TableRequirement, TableUpdate};
+use itertools::Itertools;
 
-use crate::commit::{Attempt, Operation, commit};
-use crate::{Activity, Error, Result, Spelling, Staging, Table, compaction, expiry};
+pub use columns::default_of;
+pub(crate) use columns::{check_version, widened};
+pub use layout::PartitionEdit;
+pub use refs::{Expectation, RefAction, RefEdit};
+
+use crate::change::Command;
+use crate::commit::{Append, Attempt, Operation};
+use crate::write::SortKey;
+use crate::{Activity, Error, Result, Spelling, Staging, Table, compaction, expiry, import, orphans};
 use columns::Draft;
 
 pub(crate) const FORMAT_VERSION: &str = "format-version";
@@ -49,6 +63,11 @@ pub enum Edit {
         key: String,
         if_exists: bool,
     },
+    Partition(PartitionEdit),
+    /// Empty for no order.
+    SortBy(Vec<SortKey>),
+    Ref(RefEdit),
+    Adopt,
 }
 
 #[derive(Debug, Clone)]
@@ -57,6 +76,9 @@ pub enum ColumnEdit {
     Rename(String),
     SetType(Type),
     DropNotNull,
+    SetNotNull,
+    /// For rows that are written from now on.
+    SetDefault(Option<Value>),
     SetComment(String),
     Move(Placement),
 }
@@ -68,8 +90,62 @@ pub enum Placement {
 }
 
 /// The change has no updates if the table is already as `edits` want it.
-pub fn plan(table: &Table, edits: &[Edit]) -> Result<Change> {
+pub fn plan(table: &Table, edits: &[Edit]) -> Result<(Change, Table)> {
     table.check_supported()?;
+    let (mut sum, mut table) = (Change::default(), table.clone());
+    // Edits that follow one another make one new schema, or one new spec.
+    let go_together = |a: &Edit, b: &Edit| match (a, b) {
+        (Edit::Partition(_), Edit::Partition(_)) => true,
+        _ => a.is_of_schema_or_properties() && b.is_of_schema_or_properties(),
+    };
+    for edits in edits.chunk_by(go_together) {
+        let change = match &edits[0] {
+            Edit::Partition(_) => layout::edit_spec(
+                &table,
+                &edits
+                    .iter()
+                    .filter_map(|edit| if let Edit::Partition(edit) = edit { Some(edit) } else { None })
+                    .collect_vec(),
+            )?,
+            Edit::SortBy(keys) => {
+                layout::set_sort_order(&table, keys.iter().map(|key| key.bind(table.schema())).try_collect()?)
+            }
+            Edit::Ref(edit) => edit.plan(&table)?,
+            Edit::Adopt => import::adopt(&table),
+            Edit::SetProperty { key, value } if key == FORMAT_VERSION => {
+                upgrade(&table, format_version(value)?)
+            }
+            _ => edit_schema_and_properties(&table, edits)?,
+        };
+        let after = table.after(change.clone())?;
+        layout::check_field_names(&table, &after)?;
+        table = after;
+        sum.requirements.extend(change.requirements.into_iter().filter(|_| sum.updates.is_empty()));
+        sum.updates.extend(change.updates);
+    }
+    Ok((sum, table))
+}
+
+impl Edit {
+    fn is_of_schema_or_properties(&self) -> bool {
+        match self {
+            Self::SetProperty { key, .. } => key != FORMAT_VERSION,
+            other => {
+                matches!(other, Self::AddColumn { .. } | Self::Column { .. } | Self::UnsetProperty { .. })
+            }
+        }
+    }
+}
+
+pub(crate) fn upgrade(table: &Table, format_version: FormatVersion) -> Change {
+    let is_other = format_version != table.metadata().format_version();
+    Change {
+        updates: Vec::from_iter(is_other.then_some(TableUpdate::UpgradeFormatVersion { format_version })),
+        ..Change::default()
+    }
+}
+
+fn edit_schema_and_properties(table: &Table, edits: &[Edit]) -> Result<Change> {
     let metadata = table.metadata();
     let (mut draft, mut properties, mut change) =
         (Draft::new(table), metadata.properties().clone(), Change::default());
@@ -84,12 +160,7 @@ pub fn plan(table: &Table, edits: &[Edit]) -> Result<Change> {
             }
             Edit::Column { path, if_exists: true, .. } if !draft.has(path)? => {}
             Edit::Column { path, edit, .. } => draft.edit(path, edit)?,
-            Edit::SetProperty { key, value } if key == FORMAT_VERSION => {
-                let format_version = format_version(value)?;
-                if format_version != metadata.format_version() {
-                    change.updates.push(TableUpdate::UpgradeFormatVersion { format_version });
-                }
-            }
+            Edit::Partition(_) | Edit::SortBy(_) | Edit::Ref(_) | Edit::Adopt => {}
             Edit::SetProperty { key, value } => drop(properties.insert(key.clone(), value.clone())),
             Edit::UnsetProperty { key, if_exists } => {
                 if properties.remove(key).is_none() && !if_exists {
@@ -109,8 +180,18 @@ pub fn plan(table: &Table, edits: &[Edit]) -> Result<Change> {
             .filter_map(|(key, value)| Some((follow_column(key, before, &schema)?, value)))
             .collect();
         if let Some(mapping) = properties.get_mut(name_mapping::PROPERTY) {
-            *mapping = name_mapping::updated(mapping, &schema)?;
+            *mapping = name_mapping::updated(Some(mapping), &schema)?;
         }
+        let is_orphaned = |spec: &&iceberg::spec::PartitionSpecRef| {
+            spec.fields().iter().any(|field| {
+                before.field_by_id(field.source_id).is_some() && schema.field_by_id(field.source_id).is_none()
+            })
+        };
+        let spec_ids =
+            metadata.partition_specs_iter().filter(is_orphaned).map(|spec| spec.spec_id()).collect_vec();
+        change
+            .updates
+            .extend((!spec_ids.is_empty()).then_some(TableUpdate::RemovePartitionSpecs { spec_ids }));
         change
             .requirements
             .push(TableRequirement::CurrentSchemaIdMatch { current_schema_id: before.schema_id() });
@@ -128,7 +209,7 @@ pub fn plan(table: &Table, edits: &[Edit]) -> Result<Change> {
     change
         .updates
         .extend((!properties.is_empty()).then(|| TableUpdate::SetProperties { updates: properties.clone() }));
-    check_properties(&Table { state: table.state.apply(change.clone())?, ..table.clone() }, &properties)?;
+    check_properties(&table.after(change.clone())?, &properties)?;
     Ok(change)
 }
 
@@ -136,8 +217,14 @@ pub(crate) fn format_version(text: &str) -> Result<FormatVersion> {
     match text.trim() {
         "1" => Ok(FormatVersion::V1),
         "2" => Ok(FormatVersion::V2),
+        "3" => Ok(FormatVersion::V3),
         other => Err(Error::Unsupported(format!("format version {other} is not supported"))),
     }
+}
+
+/// The column that a property is for, if it is for one.
+pub(crate) fn column_of(key: &str) -> Option<&str> {
+    COLUMN_PROPERTIES.iter().find_map(|prefix| key.strip_prefix(prefix))
 }
 
 /// The key after its column is renamed, or `None` if the column is dropped.
@@ -154,19 +241,24 @@ fn follow_column(key: String, before: &Schema, after: &Schema) -> Option<String>
 /// Refuses a value among `set` that would stop a later statement. Bad values that were there
 /// before are let through, or they could not be mended one by one.
 pub(crate) fn check_properties(table: &Table, set: &HashMap<String, String>) -> Result<()> {
-    let column_of =
-        |key: &String| COLUMN_PROPERTIES.iter().find_map(|prefix| key.strip_prefix(prefix).map(String::from));
     if let Some(name) = set
         .keys()
-        .filter_map(column_of)
+        .filter_map(|key| column_of(key))
         .find(|name| table.metadata().current_schema().field_by_name(name).is_none())
     {
-        return Err(Error::NoSuchColumn(name));
+        return Err(Error::NoSuchColumn(name.into()));
     }
     let readers = [
-        Format::new(table.metadata(), SizeRange::around(1)).map(drop).map_err(Error::from),
-        compaction::Policy::new(table, &compaction::Options::default()).map(drop),
-        expiry::Policy::new(table.properties(), expiry::Options::default(), 0).map(drop),
+        table.format(SizeRange::around(1), false).map(drop),
+        compaction::Policy::new(table, compaction::Options::default()).map(drop),
+        expiry::Policy::new(table.properties(), &expiry::Options::default(), 0).map(drop),
+        table.rules(Command::Delete).map(drop),
+        table.rules(Command::Update).map(drop),
+        table.rules(Command::Merge).map(drop),
+        table.granularity().map(drop),
+        table.merged_manifest_count().map(drop),
+        table.manifest_target_bytes().map(drop),
+        table.properties().whole(orphans::ORPHAN_AGE).map(drop).map_err(Error::from),
         table.properties().flag("gc.enabled").map(drop).map_err(Error::from),
     ];
     let is_new = |error: &Error| match error {
@@ -180,17 +272,57 @@ pub(crate) fn check_properties(table: &Table, set: &HashMap<String, String>) -> 
     readers.into_iter().filter_map(Result::err).find(is_new).map_or(Ok(()), Err)
 }
 
-struct Alter<'a>(&'a [Edit]);
+pub(crate) struct Alter(pub Vec<Edit>);
 
-impl Operation for Alter<'_> {
-    async fn prepare(&mut self, base: &Table, _: &Staging) -> Result<Option<Attempt>> {
-        let change = plan(base, self.0)?;
-        Ok((!change.updates.is_empty()).then(|| Attempt { change, ..Attempt::default() }))
+#[async_trait]
+impl Operation for Alter {
+    async fn prepare(&mut self, base: &Table) -> Result<Option<Attempt>> {
+        let (change, after) = plan(base, &self.0)?;
+        if change.updates.is_empty() {
+            return Ok(None);
+        }
+        stored::check(base, &after).await.map(|()| Some(change.into()))
     }
 }
 
 impl Table {
-    pub async fn alter(&self, edits: &[Edit], activity: &Arc<Activity>) -> Result<()> {
-        commit(self, &mut Alter(edits), &Staging::new(&self.environment), activity).await.map(drop)
+    /// A column as it is once `edits` are made.
+    pub fn column_after(&self, edits: &[Edit], path: &[Spelling]) -> Result<NestedField> {
+        let root = Type::Struct(plan(self, edits)?.1.schema().as_struct().clone());
+        let field = tree::resolve(&root, path)?.and_then(|mut fields| fields.pop());
+        field.map(Arc::unwrap_or_clone).ok_or_else(|| Error::NoSuchColumn(path.iter().join(".")))
+    }
+
+    /// Returns the index of the first edit that is at fault, with its error.
+    pub fn fault_in(&self, edits: &[Edit]) -> Option<(usize, Error)> {
+        let mut edits = edits.to_vec();
+        edits.iter_mut().for_each(|edit| match edit {
+            Edit::Ref(edit) if edit.needs_empty_snapshot(self) => edit.if_absent = Expectation::Skip,
+            _ => {}
+        });
+        let error = plan(self, &edits).err()?;
+        let fails_alike = |last: &usize| {
+            plan(self, &edits[..=*last]).is_err_and(|other| other.to_string() == error.to_string())
+        };
+        Some(((0..edits.len()).find(fails_alike).unwrap_or(0), error))
+    }
+
+    pub async fn alter(&self, mut edits: Vec<Edit>, activity: &Arc<Activity>) -> Result<()> {
+        let mut operations = Vec::new();
+        for edit in &mut edits {
+            if let Edit::Ref(edit) = edit
+                && edit.needs_empty_snapshot(self)
+            {
+                let branch = self.on_new_branch(&edit.name);
+                operations.push(branch.step(Append::new(
+                    &branch,
+                    Vec::new(),
+                    Staging::new(&self.environment),
+                )));
+                edit.if_present = Expectation::Proceed;
+            }
+        }
+        operations.push(self.step(Alter(edits)));
+        self.submit(operations, activity).await
     }
 }

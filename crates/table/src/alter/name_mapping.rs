@@ -14,9 +14,12 @@ pub fn parse(json: &str) -> Result<NameMapping> {
     })
 }
 
-pub(super) fn updated(json: &str, schema: &Schema) -> Result<String> {
-    let mapping =
-        NameMapping::new(follow(parse(json)?.fields().iter().collect(), schema.as_struct().fields()));
+/// `json` is `None` for a table that has no mapping yet.
+pub(crate) fn updated(json: Option<&str>, schema: &Schema) -> Result<String> {
+    let mapping = NameMapping::new(follow(
+        parse(json.unwrap_or("[]"))?.fields().iter().collect(),
+        schema.as_struct().fields(),
+    ));
     serde_json::to_string(&mapping).map_err(|error| Error::Internal(error.to_string()))
 }
 

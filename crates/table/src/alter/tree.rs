@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use iceberg::spec::{ListType, MapType, NestedField, NestedFieldRef, StructType, Type};
+use iceberg::spec::{ListType, MapType, NestedField, NestedFieldRef, Schema, StructType, Transform, Type};
 use itertools::Itertools;
 
+use crate::inspect::type_name;
+use crate::partition::path_to;
 use crate::{Error, Result, Spelling};
 
 /// The fields inside a struct, the element of a list, or the key and value of a map.
@@ -17,7 +19,7 @@ pub fn children(kind: &Type) -> Vec<NestedFieldRef> {
     }
 }
 
-fn with_children(kind: &Type, children: Vec<NestedFieldRef>) -> Type {
+pub fn with_children(kind: &Type, children: Vec<NestedFieldRef>) -> Type {
     match kind {
         Type::Struct(_) => Type::Struct(StructType::new(children)),
         Type::List(_) => Type::List(ListType::new(children[0].clone())),
@@ -76,6 +78,24 @@ pub fn resolve(root: &Type, path: &[Spelling]) -> Result<Option<Vec<NestedFieldR
         found.push(siblings.swap_remove(position));
     }
     Ok(Some(found))
+}
+
+/// The field that a partition field or a sort key reads, and its full name.
+pub fn source(
+    schema: &Schema,
+    column: &[Spelling],
+    transform: Transform,
+) -> Result<(NestedFieldRef, String)> {
+    let path = resolve(&Type::Struct(schema.as_struct().clone()), column)?.unwrap_or_default();
+    let field = path.last().ok_or_else(|| Error::NoSuchColumn(column.iter().join(".")))?;
+    let name = path_to(schema, field.id)?.iter().map(|field| &field.name).join(".");
+    if transform.result_type(&field.field_type).is_err() {
+        let kind = type_name(&field.field_type);
+        return Err(Error::invalid(format!(
+            "transform {transform} does not apply to column \"{name}\" of type {kind}"
+        )));
+    }
+    Ok((field.clone(), name))
 }
 
 /// Lets `edit` change the children of the last field of `path`, or of the root if `path` is empty.

@@ -2,68 +2,81 @@
 
 use std::sync::Arc;
 
-use iceberg::spec;
-use itertools::Itertools;
+use async_trait::async_trait;
+use iceberg::spec::{MAIN_BRANCH, NestedFieldRef};
 
-use super::snapshot::{NewSnapshot, new_snapshot_id};
-use super::{Attempt, Operation, commit};
-use crate::manifest::{Manifest, write_manifests};
-use crate::write::NewFile;
+use super::{Attempt, Edit, Operation, Producer};
+use crate::manifest::{DataFile, Entry};
+use crate::write::{NewFile, Target};
 use crate::{Activity, Error, Result, Staging, Table};
 
-struct Append {
-    /// `None` if there are no files.
-    snapshot: Option<NewSnapshot>,
-    manifests: Vec<Manifest>,
-    /// The one that the rows were checked against.
-    schema: spec::SchemaRef,
+pub(crate) struct Append {
+    /// As it was when the files were written.
+    planned: Table,
+    edit: Edit,
+    files: Arc<Staging>,
+    producer: Producer,
 }
 
-impl Operation for Append {
-    /// An append conflicts with no other writer's rows.
-    async fn prepare(&mut self, base: &Table, files: &Staging) -> Result<Option<Attempt>> {
-        let now = base.metadata().current_schema();
-        let was_required = |id| self.schema.field_by_id(id).is_some_and(|field| field.required);
-        let is_new_rule = |field: &&spec::NestedFieldRef| field.required && !was_required(field.id);
-        // What is required inside a column that was added since does not bind rows that lack the column.
-        let known = self.schema.field_id_to_fields().keys().filter_map(|id| now.field_by_id(*id));
-        if let Some(field) = known.chain(now.as_struct().fields()).find(is_new_rule) {
-            return Err(Error::Conflict(format!(
-                "another writer made column \"{}\" NOT NULL meanwhile",
-                field.name
-            )));
-        }
-        match &self.snapshot {
-            Some(snapshot) => Ok(Some(
-                snapshot.attempt(base, files, &self.manifests, base.current_manifests().await?).await?,
-            )),
-            None => Ok(base.state.metadata_location.is_none().then(Attempt::default)),
+impl Append {
+    pub fn new(planned: &Table, added: Vec<NewFile>, files: Arc<Staging>) -> Self {
+        let added = added.into_iter().map(|file| Entry::added(DataFile::from(file), None)).collect();
+        Self {
+            planned: planned.clone(),
+            edit: Edit { added, ..Edit::default() },
+            files,
+            producer: Producer::new(),
         }
     }
 }
 
+#[async_trait]
+impl Operation for Append {
+    /// An append conflicts with no other writer's rows.
+    async fn prepare(&mut self, base: &Table) -> Result<Option<Attempt>> {
+        base.check_takes_files_of(&self.planned)?;
+        self.producer.attempt(base, &self.edit, vec![self.files.clone()]).await.map(Some)
+    }
+}
+
 impl Table {
-    /// Adds `files`, which were written through `staged`. A staged table comes into being in the
-    /// same commit, even if there are none.
-    pub async fn append(
-        &self,
-        files: Vec<NewFile>,
-        staged: &Arc<Staging>,
-        activity: &Arc<Activity>,
-    ) -> Result<()> {
-        let id = new_snapshot_id();
-        let entries = files.into_iter().map(|file| file.into_entry(id, None)).collect_vec();
-        let added = entries.iter().map(|entry| &*entry.file).collect_vec();
-        let snapshot =
-            (!added.is_empty()).then(|| NewSnapshot::new(id, spec::Operation::Append, &added, &[]));
-        let manifests = write_manifests(self, &**staged, id, entries).await?;
-        commit(
-            self,
-            &mut Append { snapshot, manifests, schema: self.metadata().current_schema().clone() },
-            staged,
-            activity,
-        )
-        .await
-        .map(drop)
+    /// Checks that rows written for the table as it was `planned` on still fit it.
+    pub(super) fn check_takes_files_of(&self, planned: &Table) -> Result<()> {
+        let (before, now, branch) = (planned.metadata(), self.metadata(), self.branch()?);
+        let is_branch = |table: &Table| table.state.refs.get(branch).map(|reference| reference.is_branch());
+        if branch != MAIN_BRANCH && is_branch(planned) != is_branch(self) {
+            return Err(Error::Conflict(format!("another writer dropped or made branch {branch} meanwhile")));
+        }
+        // Ids that an ALTER gave out in a transaction may have gone to another writer's.
+        let has_same_ids = now.schema_by_id(before.current_schema_id()) == Some(before.current_schema())
+            && now.partition_spec_by_id(before.default_partition_spec_id())
+                == Some(before.default_partition_spec())
+            && now.sort_order_by_id(before.default_sort_order_id()) == Some(before.default_sort_order());
+        if !has_same_ids {
+            return Err(Error::Conflict(format!("another writer altered table {} meanwhile", self.name())));
+        }
+        let (before, now) = (before.current_schema(), now.current_schema());
+        let is_new_rule = |field: &&NestedFieldRef| match before.field_by_id(field.id) {
+            Some(old) => field.required && !old.required,
+            None => field.required && field.initial_default.is_none(),
+        };
+        // What is required inside a column that was added since does not bind rows that lack the column.
+        let known = before.field_id_to_fields().keys().filter_map(|id| now.field_by_id(*id));
+        match known.chain(now.as_struct().fields()).find(is_new_rule) {
+            Some(field) => Err(Error::Conflict(format!(
+                "another writer made column \"{}\" NOT NULL meanwhile",
+                field.name
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Target {
+    /// Adds `files`. A staged table comes into being in the same commit, even if there are none.
+    pub async fn append(&self, files: Vec<NewFile>, activity: &Arc<Activity>) -> Result<()> {
+        let append = (!files.is_empty())
+            .then(|| self.table.step(Append::new(&self.table, files, self.staging.clone())));
+        self.table.submit(append.into_iter().collect(), activity).await
     }
 }

@@ -1,123 +1,179 @@
 //! Commits new data files in place of others that hold the same rows.
+//!
+//! The new files take the sequence number that was planned at, so equality deletes that landed since
+//! apply to them by themselves. Position deletes that landed since are carried over.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use async_trait::async_trait;
+use bergsql_datafile::read::Input;
 use bergsql_storage::Location;
-use futures::TryStreamExt;
 use iceberg::spec;
 use itertools::Itertools;
+use roaring::RoaringTreemap;
 
-use super::snapshot::{NewSnapshot, new_snapshot_id};
-use super::{Attempt, Operation, commit};
-use crate::compaction::Plan;
-use crate::manifest::{Entry, Manifest, Status, write_manifests};
-use crate::write::NewFile;
-use crate::{Activity, Error, Result, Staging, Table};
+use super::{Attempt, Edit, Operation, Producer};
+use crate::compaction::{Method, Rewritten};
+use crate::deletes::Granularity;
 
-struct Rewrite {
-    snapshot_id: i64,
-    /// How many times each input is in the table. Other tools can add one file twice.
-    inputs: HashMap<Location, usize>,
-    added: Vec<Entry>,
-    draft: Option<Draft>,
+use crate::manifest::{DataFile, Entry};
+use crate::{Inventory, LiveFile, Result, Staging, Table};
+
+pub(crate) struct Rewrite<'a> {
+    planned: &'a Table,
+    groups: &'a [Rewritten],
+    merged_manifests: HashSet<Location>,
+    producer: Producer,
+    /// After a commit: for each group, whether it was in it.
+    pub landed: Vec<bool>,
+    pub dropped_delete_files: u64,
 }
 
-/// The new manifests. They stay good while those they replace are in the table, so losing to an
-/// append costs only a new manifest list, and a busy writer cannot starve the rewrite.
-struct Draft {
-    snapshot: NewSnapshot,
-    /// Entries written for version 1 have no sequence numbers, which version 2 requires.
-    format_version: spec::FormatVersion,
-    replaces: HashSet<Location>,
-    manifests: Vec<Manifest>,
-    _files: Arc<Staging>,
-}
-
-impl Operation for Rewrite {
-    async fn prepare(&mut self, base: &Table, files: &Staging) -> Result<Option<Attempt>> {
-        let mut manifests = base.current_manifests().await?;
-        // The plan saw no delete files, so any there now may hide rows that the new files have.
-        let deletes = manifests.iter().filter(|manifest| manifest.holds_deletes).cloned().collect();
-        if base.live_entries(deletes).try_any(|(_, entries)| async move { !entries.is_empty() }).await? {
-            return Err(Error::Conflict(format!(
-                "another writer deleted rows of {} during the rewrite",
-                base.name()
-            )));
+impl<'a> Rewrite<'a> {
+    pub fn new(planned: &'a Table, groups: &'a [Rewritten], merged_manifests: HashSet<Location>) -> Self {
+        Self {
+            planned,
+            groups,
+            merged_manifests,
+            producer: Producer::new(),
+            landed: Vec::new(),
+            dropped_delete_files: 0,
         }
-        let is_current = |draft: &Draft| {
-            let still_there = manifests.iter().filter(|manifest| draft.replaces.contains(&manifest.location));
-            still_there.count() == draft.replaces.len()
-                && draft.format_version == base.metadata().format_version()
-        };
-        let draft = match self.draft.take().filter(is_current) {
-            Some(draft) => draft,
-            None => self.draft(base, manifests.clone(), files.sibling()).await?,
-        };
-        let draft = self.draft.insert(draft);
-        manifests.retain(|manifest| !draft.replaces.contains(&manifest.location));
-        Ok(Some(draft.snapshot.attempt(base, files, &draft.manifests, manifests).await?))
+    }
+
+    /// After a rollback, deletes that were folded in may be gone from the table.
+    fn descends_from_plan(&self, base: &Table) -> bool {
+        let Some(id) = self.planned.snapshot().map(|planned| planned.snapshot_id()) else { return false };
+        base.history()
+            .iter()
+            .any(|snapshot| snapshot.snapshot_id() == id || snapshot.parent_snapshot_id() == Some(id))
+            && base.metadata().format_version() == self.planned.metadata().format_version()
+            && base.check_takes_files_of(self.planned).is_ok()
     }
 }
 
-impl Rewrite {
-    /// Writes again every manifest that lists an input, with the inputs as tombstones.
-    async fn draft(&self, base: &Table, manifests: Vec<Manifest>, files: Arc<Staging>) -> Result<Draft> {
-        let (mut replaces, mut rewritten) = (HashSet::new(), Vec::new());
-        let is_input = |entry: &Entry| self.inputs.contains_key(&entry.file.location);
-        let mut read = base.live_entries(manifests);
-        while let Some((manifest, entries)) = read.try_next().await? {
-            if entries.iter().any(is_input) {
-                replaces.insert(manifest.location);
-                rewritten.extend(entries.iter().map(|entry| match is_input(entry) {
-                    true => Entry { status: Status::Deleted, snapshot_id: self.snapshot_id, ..entry.clone() },
-                    false => Entry { status: Status::Existing, ..entry.clone() },
-                }));
+/// A row that changes partition would escape a delete in the old one, or fall to one in the new.
+fn is_crossed(
+    rewritten: &Rewritten,
+    head: &Inventory,
+    live: &HashMap<&Location, Vec<&LiveFile>>,
+    since: i64,
+) -> bool {
+    let inputs = rewritten.group.inputs().filter_map(|input| live.get(&input.location)).flatten();
+    let mut scopes = inputs
+        .map(|file| file.file.scope())
+        .chain(rewritten.files.iter().map(|file| (file.spec_id, file.partition.clone())));
+    rewritten.group.method == Method::Repartition
+        && scopes.any(|scope| head.deletes.has_equality_after(scope, since))
+}
+
+#[async_trait]
+impl Operation for Rewrite<'_> {
+    async fn prepare(&mut self, base: &Table) -> Result<Option<Attempt>> {
+        let (head, is_sound) = (base.inventory().await?, self.descends_from_plan(base));
+        let live = head.files.iter().into_group_map_by(|file| file.location());
+        let sequence_number = self.planned.snapshot().map_or(0, |snapshot| snapshot.sequence_number());
+        let merged = head
+            .manifests
+            .iter()
+            .map(|(manifest, _)| &manifest.location)
+            .filter(|location| self.merged_manifests.contains(location));
+        let mut edit = Edit {
+            operation: spec::Operation::Replace,
+            merged: merged.cloned().collect(),
+            ..Edit::default()
+        };
+        let (mut files, mut carried) = (Vec::new(), Vec::new());
+        self.landed.clear();
+        for rewritten in self.groups {
+            let may_land = is_sound && !is_crossed(rewritten, &head, &live, sequence_number);
+            let late = if may_land { late_deletes(rewritten, &head, &live).await? } else { None };
+            let moved = late.and_then(|late| carry_over(rewritten, &late));
+            self.landed.push(moved.is_some());
+            let Some(moved) = moved else { continue };
+            for (file, positions) in rewritten.files.iter().zip(moved) {
+                let file = Arc::new(DataFile::from(file.clone()));
+                carried.extend((!positions.is_empty()).then(|| (file.clone(), positions)));
+                edit.added.push(Entry::added(file, Some(sequence_number)));
+            }
+            edit.removed.extend(rewritten.group.inputs().map(|input| (input.location.clone(), None)));
+            files.push(rewritten.staging.clone());
+        }
+        let arrived = edit.added.iter().map(|entry| (entry.file.scope(), sequence_number)).collect_vec();
+        let needless = head.needless_deletes(&edit.removed, &arrived);
+        self.dropped_delete_files = needless.len() as u64;
+        edit.removed.extend(needless.into_iter().map(|delete| delete.file.key()));
+        if edit.removed.is_empty() && edit.merged.is_empty() {
+            return Ok(None);
+        }
+        let deletes = Staging::new(&base.environment);
+        edit.added.extend(
+            base.write_deletes(carried, Granularity::File, &deletes)
+                .await?
+                .into_iter()
+                .map(|file| Entry::added(file, None)),
+        );
+        files.push(deletes);
+        self.producer.attempt(base, &edit, files).await.map(Some)
+    }
+}
+
+/// The positions that were deleted in each input since it was read. `None` if an input is not what it was.
+async fn late_deletes(
+    rewritten: &Rewritten,
+    head: &Inventory,
+    live: &HashMap<&Location, Vec<&LiveFile>>,
+) -> Result<Option<HashMap<Location, RoaringTreemap>>> {
+    let mut late = HashMap::new();
+    // Other tools can add one file twice.
+    for (location, members) in
+        rewritten.group.members.iter().into_group_map_by(|member| &member.input.location)
+    {
+        let now = live.get(location).map_or(&[][..], Vec::as_slice);
+        let was = members.iter().map(|member| (member.sequence_number, member.input.lineage));
+        if !was.eq(now.iter().map(|file| (file.sequence_number, file.lineage()))) {
+            return Ok(None);
+        }
+        for (member, file) in members.iter().zip(now) {
+            let fresh = head.deleted_positions(file).await? - &member.input.deleted;
+            if !fresh.is_empty() && (members.len() > 1 || late.insert(location.clone(), fresh).is_some()) {
+                return Ok(None);
             }
         }
-        let removed =
-            rewritten.iter().filter(|entry| !entry.is_live()).map(|entry| &*entry.file).collect_vec();
-        let found = removed.iter().map(|file| &file.location).counts();
-        if let Some((file, _)) = self.inputs.iter().find(|(file, times)| found.get(file) != Some(times)) {
-            return Err(Error::Conflict(format!(
-                "another writer removed or added data file {file} during the rewrite"
-            )));
-        }
-        let added = self.added.iter().map(|entry| &*entry.file).collect_vec();
-        let snapshot = NewSnapshot::new(self.snapshot_id, spec::Operation::Replace, &added, &removed);
-        let write = |entries| write_manifests(base, &*files, self.snapshot_id, entries);
-        let (new, old) = futures::try_join!(write(self.added.clone()), write(rewritten))?;
-        Ok(Draft {
-            snapshot,
-            format_version: base.metadata().format_version(),
-            replaces,
-            manifests: [new, old].concat(),
-            _files: files,
-        })
     }
+    Ok(Some(late))
 }
 
-impl Table {
-    /// Replaces the inputs of `plan` with `files`, which were written through `staged`.
-    pub async fn rewrite(
-        &self,
-        plan: &Plan,
-        files: Vec<NewFile>,
-        staged: &Arc<Staging>,
-        activity: &Arc<Activity>,
-    ) -> Result<()> {
-        let read: u64 = plan.inputs().map(|input| input.rows).sum();
-        let written: u64 = files.iter().map(|file| file.written.rows).sum();
-        if read != written {
-            return Err(Error::Internal(format!("the rewrite read {read} rows and wrote {written}")));
-        }
-        let snapshot_id = new_snapshot_id();
-        // With the sequence number of the plan, later equality deletes apply to the new files too.
-        let added =
-            files.into_iter().map(|file| file.into_entry(snapshot_id, Some(plan.sequence_number))).collect();
-        let inputs = plan.inputs().map(|input| input.location.clone()).counts();
-        commit(self, &mut Rewrite { snapshot_id, inputs, added, draft: None }, staged, activity)
-            .await
-            .map(drop)
+/// The places of `late` deletes in each new file. `None` if it is not known where the rows went.
+fn carry_over(
+    rewritten: &Rewritten,
+    late: &HashMap<Location, RoaringTreemap>,
+) -> Option<Vec<RoaringTreemap>> {
+    let mut moved = vec![RoaringTreemap::new(); rewritten.files.len()];
+    if late.is_empty() {
+        return Some(moved);
     }
+    let ends = rewritten.files.iter().scan(0, |end, file| {
+        *end += file.written.rows;
+        Some(*end)
+    });
+    let (ends, mut rows_before) = (ends.collect_vec(), 0);
+    for span in rewritten.spans.as_ref()? {
+        let input: &Input = &span.input;
+        for position in late
+            .get(&input.location)
+            .into_iter()
+            .flatten()
+            .filter(|position| span.positions.contains(position))
+        {
+            let row = rows_before + input.live_rows_among(span.positions.start..position);
+            let file = ends.partition_point(|&end| end <= row);
+            moved.get_mut(file)?.insert(row - (ends[file] - rewritten.files[file].written.rows));
+        }
+        rows_before += input.live_rows_among(span.positions.clone());
+    }
+    let count =
+        |bitmaps: &mut dyn Iterator<Item = &RoaringTreemap>| bitmaps.map(RoaringTreemap::len).sum::<u64>();
+    (count(&mut moved.iter()) == count(&mut late.values())).then_some(moved)
 }

@@ -5,26 +5,28 @@ mod retention;
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use bergsql_catalog::Change;
 use iceberg::{TableRequirement, TableUpdate};
 
-use crate::commit::{Attempt, Operation, commit};
-pub use crate::deletion::Doomed;
-use crate::deletion::{Deleted, Garbage, owner_test};
-use crate::{Activity, Error, Result, Staging, Table};
-pub(crate) use retention::ancestors;
+use crate::commit::{Attempt, Operation};
+use crate::deletion::{Deleted, Doomed, Garbage, owner_test};
+use crate::{Activity, Result, Table};
+pub(crate) use reach::{listed_manifests, live_entries, own_files};
 pub use retention::{Options, Policy, Retention};
+pub(crate) use retention::{ancestors, instant};
 
 struct Expire<'a> {
-    options: Options,
+    options: &'a Options,
     activity: &'a Activity,
     /// That of the last attempt.
     retention: Retention,
 }
 
+#[async_trait]
 impl Operation for Expire<'_> {
     /// Planned afresh each time: a rival may have put a ref on a snapshot that was about to go.
-    async fn prepare(&mut self, base: &Table, _: &Staging) -> Result<Option<Attempt>> {
+    async fn prepare(&mut self, base: &Table) -> Result<Option<Attempt>> {
         let garbage;
         (self.retention, garbage) = base.plan_expiry(self.options, self.activity).await?;
         let Retention { refs, snapshots, .. } = &self.retention;
@@ -49,31 +51,24 @@ impl Operation for Expire<'_> {
         updates.push(TableUpdate::RemoveSnapshots {
             snapshot_ids: snapshots.iter().map(|(id, _)| *id).collect(),
         });
-        Ok(Some(Attempt { change: Change { requirements: unmoved.collect(), updates }, garbage }))
+        Ok(Some(Attempt {
+            change: Change { requirements: unmoved.collect(), updates },
+            garbage,
+            files: Vec::new(),
+        }))
     }
 }
 
 impl Table {
-    pub fn retention(&self, options: Options) -> Result<Retention> {
-        self.check_supported()?;
-        if self.properties().flag("gc.enabled")? == Some(false) {
-            return Err(Error::invalid_with_hint(
-                format!(
-                    "cannot expire snapshots of {}: gc.enabled is false, so its files may belong to another table",
-                    self.name()
-                ),
-                format!(
-                    "if they do not, run ALTER TABLE {} SET TBLPROPERTIES ('gc.enabled' = 'true')",
-                    self.name()
-                ),
-            ));
-        }
+    pub fn retention(&self, options: &Options) -> Result<Retention> {
+        self.check_owns_files("expire snapshots of")?;
         let now = self.environment.clock.now();
-        Ok(Retention::plan(&self.state, &Policy::new(self.properties(), options, now)?))
+        let policy = Policy::new(self.properties(), options, now)?;
+        Retention::plan(&self.state, &policy).adjusted(&self.state, options)
     }
 
     /// Reads all the metadata involved, so that damage stops an expiry before it commits.
-    async fn plan_expiry(&self, options: Options, activity: &Activity) -> Result<(Retention, Garbage)> {
+    async fn plan_expiry(&self, options: &Options, activity: &Activity) -> Result<(Retention, Garbage)> {
         let retention = self.retention(options)?;
         let expired = retention.snapshots.iter().map(|(id, _)| *id).collect();
         Ok((retention, reach::garbage(self, expired, activity).await?))
@@ -82,7 +77,7 @@ impl Table {
     /// What [`Self::expire`] would expire and delete.
     pub async fn preview_expiry(
         &self,
-        options: Options,
+        options: &Options,
         activity: &Activity,
     ) -> Result<(Retention, Vec<Doomed>)> {
         let (retention, mut garbage) = self.plan_expiry(options, activity).await?;
@@ -91,9 +86,9 @@ impl Table {
         Ok((retention, garbage.files))
     }
 
-    pub async fn expire(&self, options: Options, activity: &Arc<Activity>) -> Result<(Retention, Deleted)> {
+    pub async fn expire(&self, options: &Options, activity: &Arc<Activity>) -> Result<(Retention, Deleted)> {
         let mut operation = Expire { options, activity, retention: Retention::default() };
-        let deleted = commit(self, &mut operation, &Staging::new(&self.environment), activity).await?;
+        let deleted = self.commit(&mut operation, activity).await?;
         Ok((operation.retention, deleted))
     }
 }

@@ -11,7 +11,7 @@ use iceberg::spec::SnapshotRef;
 use itertools::Itertools;
 
 use crate::deletion::{Doomed, FileKind, Garbage};
-use crate::manifest::{Content, DataFile, Entry, Manifest, PARALLEL_READS};
+use crate::manifest::{DataFile, Entry, Manifest, PARALLEL_READS};
 use crate::{Activity, Error, Result, Table, Unit};
 
 /// The candidates for deletion, by file name: one file can have several paths through links.
@@ -65,8 +65,8 @@ pub(super) async fn garbage(table: &Table, expired: HashSet<i64>, activity: &Act
     let (going, staying): (Vec<_>, Vec<_>) =
         table.metadata().snapshots().cloned().partition(|s| expired.contains(&s.snapshot_id()));
     activity.begin("reading snapshots", (going.len() + staying.len()) as u64, Unit::Files);
-    let kept_manifests = manifests(table, &staying, activity).await?;
-    let mut old_manifests = manifests(table, &going, activity).await?;
+    let kept_manifests = listed_manifests(table, &staying, activity).await?;
+    let mut old_manifests = listed_manifests(table, &going, activity).await?;
     old_manifests.retain(|location, _| !kept_manifests.contains_key(location));
     activity.begin("reading manifests", (kept_manifests.len() + old_manifests.len()) as u64, Unit::Files);
 
@@ -82,9 +82,9 @@ pub(super) async fn garbage(table: &Table, expired: HashSet<i64>, activity: &Act
     }
     let mut read = live_entries(table, old_manifests, activity);
     while let Some(entries) = read.try_next().await? {
-        entries
-            .iter()
-            .for_each(|Entry { file, .. }| candidates.add(kind_of(file), file.location.clone(), file.size));
+        entries.iter().for_each(|Entry { file, .. }| {
+            candidates.add(file.content.into(), file.location.clone(), file.size)
+        });
     }
 
     let (mut namesakes, mut checked) = (HashSet::new(), HashSet::new());
@@ -102,20 +102,16 @@ pub(super) async fn garbage(table: &Table, expired: HashSet<i64>, activity: &Act
     Ok(Garbage { files, cleared: staying.iter().map(|snapshot| snapshot.snapshot_id()).collect() })
 }
 
-fn kind_of(file: &DataFile) -> FileKind {
-    match file.content {
-        Content::Data => FileKind::Data,
-        Content::PositionDeletes => FileKind::PositionDeletes,
-        Content::EqualityDeletes => FileKind::EqualityDeletes,
-    }
-}
-
 /// The files that the table's metadata names for `snapshots`.
-fn own_files(table: &Table, snapshots: &[SnapshotRef]) -> Vec<(FileKind, Location)> {
+pub(crate) fn own_files(table: &Table, snapshots: &[SnapshotRef]) -> Vec<(FileKind, Location)> {
     let files = snapshots.iter().flat_map(|snapshot| {
         let (metadata, id) = (table.metadata(), snapshot.snapshot_id());
         [
-            (FileKind::ManifestList, Some(snapshot.manifest_list())),
+            (
+                FileKind::ManifestList,
+                Some(snapshot.manifest_list())
+                    .filter(|list| bergsql_catalog::inline_manifests(list).is_none()),
+            ),
             (FileKind::Statistics, metadata.statistics_for_snapshot(id).map(|file| &*file.statistics_path)),
             (
                 FileKind::PartitionStatistics,
@@ -126,7 +122,7 @@ fn own_files(table: &Table, snapshots: &[SnapshotRef]) -> Vec<(FileKind, Locatio
     files.filter_map(|(kind, path)| Some((kind, Location::new(path?)))).collect()
 }
 
-async fn manifests(
+pub(crate) async fn listed_manifests(
     table: &Table,
     snapshots: &[SnapshotRef],
     activity: &Activity,
@@ -146,7 +142,7 @@ async fn manifests(
 }
 
 /// Read past the cache, so that memory holds a few manifests and not the table's whole history.
-fn live_entries<'a>(
+pub(crate) fn live_entries<'a>(
     table: &'a Table,
     manifests: HashMap<Location, Manifest>,
     activity: &'a Activity,
@@ -173,5 +169,5 @@ async fn check_whole(storage: &dyn Storage, file: &DataFile) -> Result<()> {
             format!("it is truncated: it has {size} bytes, but the manifest says {}", file.size)
         }
     };
-    Err(Error::Damaged { what: kind_of(file).name(), location: file.location.clone(), cause })
+    Err(Error::Damaged { what: FileKind::from(file.content).name(), location: file.location.clone(), cause })
 }

@@ -7,16 +7,20 @@ use bergsql_datafile::property::Properties;
 use iceberg::spec::{MAIN_BRANCH, Snapshot, SnapshotReference, SnapshotRetention, TableMetadata};
 use itertools::Itertools;
 
-use crate::Result;
+use crate::{Error, Result};
 
 const MAX_SNAPSHOT_AGE_MS: u64 = 5 * 24 * 60 * 60 * 1000;
 const RETIRED_FLINK_JOBS: &str = "history.expire.retired-flink-jobs";
 
 /// What a statement says. What it leaves out comes from the table's properties or the defaults.
-#[derive(Debug, Default, Clone, Copy)]
+#[derive(Debug, Default, Clone)]
 pub struct Options {
     pub older_than: Option<i64>,
     pub retain_last: Option<u64>,
+    /// Snapshots that expire whatever their age.
+    pub also: Vec<i64>,
+    /// No snapshot but these expires. It holds a deferred expiry to what it reported.
+    pub only: Option<HashSet<i64>>,
 }
 
 /// Times are milliseconds since 1970. A ref's own settings win over these.
@@ -31,7 +35,14 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(stated: Properties, options: Options, now: i64) -> Result<Self> {
+    /// Whether the table says how long its history is to be kept.
+    pub fn is_stated(stated: Properties) -> bool {
+        ["history.expire.max-snapshot-age-ms", "vacuum_max_snapshot_age_seconds"]
+            .iter()
+            .any(|key| stated.0.contains_key(*key))
+    }
+
+    pub fn new(stated: Properties, options: &Options, now: i64) -> Result<Self> {
         let signed = |milliseconds: u64| i64::try_from(milliseconds).unwrap_or(i64::MAX);
         let athena_age =
             stated.whole("vacuum_max_snapshot_age_seconds")?.map(|seconds| seconds.saturating_mul(1000));
@@ -117,6 +128,24 @@ impl Retention {
         plan
     }
 
+    pub(super) fn adjusted(mut self, table: &TableState, options: &Options) -> Result<Self> {
+        for &id in &options.also {
+            let stays = |name: &String| self.refs.iter().all(|(removed, _)| removed != name);
+            if let Some((name, _)) =
+                table.refs.iter().find(|(name, reference)| reference.snapshot_id == id && stays(name))
+            {
+                return Err(Error::invalid(format!("cannot expire snapshot {id}: ref {name} points at it")));
+            }
+            if table.metadata.snapshot_by_id(id).is_some()
+                && self.snapshots.iter().all(|(known, _)| *known != id)
+            {
+                self.snapshots.push((id, "named by the statement".into()));
+            }
+        }
+        self.snapshots.retain(|(id, _)| options.only.as_ref().is_none_or(|only| only.contains(id)));
+        Ok(self)
+    }
+
     /// A restarted Flink job walks back from the head to find the last checkpoint it committed. If
     /// that snapshot is gone it commits the same files again. Returns how many snapshots to keep.
     fn keep_flink_markers(&mut self, table: &TableState, history: &[&Snapshot], by_policy: usize) -> usize {
@@ -152,7 +181,7 @@ pub(crate) fn ancestors(table: &TableMetadata, head: i64) -> Vec<&Snapshot> {
         .collect()
 }
 
-fn instant(milliseconds: i64) -> String {
+pub(crate) fn instant(milliseconds: i64) -> String {
     chrono::DateTime::from_timestamp_millis(milliseconds)
         .map_or(milliseconds.to_string(), |time| time.to_string())
 }

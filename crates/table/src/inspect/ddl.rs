@@ -4,14 +4,14 @@ use iceberg::spec::{NestedField, NullOrder, PrimitiveType, SortDirection, Transf
 use itertools::Itertools;
 
 use crate::Table;
-use crate::partition::path_to;
+use crate::partition::{path_to, value_text};
 
 /// Always in quotes, since any word may be a keyword.
-fn quoted(name: &str) -> String {
+pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
-fn literal(text: &str) -> String {
+pub(crate) fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
@@ -47,13 +47,25 @@ pub fn type_name(kind: &Type) -> String {
     }
 }
 
-fn declaration(field: &NestedField) -> String {
-    let required = if field.required { " NOT NULL" } else { "" };
-    let comment = field.doc.as_deref().map(|doc| format!(" COMMENT {}", literal(doc))).unwrap_or_default();
-    format!("{}{required}{comment}", type_name(&field.field_type))
+pub(crate) fn default_text(field: &NestedField) -> Option<String> {
+    let (kind, default) =
+        (field.field_type.as_primitive_type()?, field.write_default.as_ref()?.as_primitive_literal()?);
+    let text = value_text(kind, &bergsql_datafile::value::from_literal(&default)?);
+    Some(if matches!(kind, PrimitiveType::Binary | PrimitiveType::Fixed(_)) {
+        format!("X'{text}'")
+    } else {
+        literal(&text)
+    })
 }
 
-pub(super) fn term(transform: Transform, column: &str) -> String {
+pub(crate) fn declaration(field: &NestedField) -> String {
+    let required = if field.required { " NOT NULL" } else { "" };
+    let comment = field.doc.as_deref().map(|doc| format!(" COMMENT {}", literal(doc))).unwrap_or_default();
+    let default = default_text(field).map(|text| format!(" DEFAULT {text}")).unwrap_or_default();
+    format!("{}{required}{default}{comment}", type_name(&field.field_type))
+}
+
+pub(crate) fn term(transform: Transform, column: &str) -> String {
     match transform {
         Transform::Identity => column.into(),
         Transform::Bucket(count) => format!("bucket({count}, {column})"),
@@ -66,7 +78,7 @@ pub(super) fn create_table(table: &Table) -> String {
     let (metadata, name) = (table.metadata(), table.name());
     let schema = metadata.current_schema();
     let column =
-        |id| path_to(schema, id).unwrap_or_default().iter().map(|(_, field)| quoted(&field.name)).join(".");
+        |id| path_to(schema, id).unwrap_or_default().iter().map(|field| quoted(&field.name)).join(".");
     let columns = schema
         .as_struct()
         .fields()

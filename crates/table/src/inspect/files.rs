@@ -18,7 +18,7 @@ type WithSpec<T> = (T, Arc<Partitioning>);
 
 pub(super) async fn current_manifests(table: &Table) -> Result<Vec<WithSpec<Manifest>>> {
     let manifests = table.current_manifests().await?;
-    let specs = table.partitionings(&manifests)?;
+    let specs = table.partitionings(manifests.iter().map(|manifest| manifest.spec_id))?;
     Ok(manifests
         .into_iter()
         .map(|manifest| (specs[&manifest.spec_id].clone(), manifest))
@@ -29,7 +29,7 @@ pub(super) async fn current_manifests(table: &Table) -> Result<Vec<WithSpec<Mani
 /// Delete files too.
 pub(super) async fn current_files(table: &Table) -> Result<Vec<WithSpec<Arc<DataFile>>>> {
     let manifests = table.current_manifests().await?;
-    let specs = table.partitionings(&manifests)?;
+    let specs = table.partitionings(manifests.iter().map(|manifest| manifest.spec_id))?;
     let files = table.live_entries(manifests).map_ok(|(manifest, entries)| {
         entries.iter().map(|entry| (entry.file.clone(), specs[&manifest.spec_id].clone())).collect_vec()
     });

@@ -8,11 +8,12 @@ use std::collections::{BTreeMap, HashSet};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use iceberg::spec::{SnapshotReference, SnapshotRetention};
+use iceberg::spec::{SnapshotReference, SnapshotRetention, Type};
 use itertools::Itertools;
 
 pub use columns::Columns;
-pub use ddl::type_name;
+pub(crate) use ddl::{declaration, default_text, literal, term};
+pub use ddl::{quoted, type_name};
 
 use crate::alter::FORMAT_VERSION;
 use crate::expiry::ancestors;
@@ -131,7 +132,12 @@ pub fn describe(table: &Table) -> RecordBatch {
     let metadata = table.metadata();
     Columns::of(metadata.current_schema().as_struct().fields())
         .text("column_name", |field| field.name.clone())
-        .text("data_type", |field| type_name(&field.field_type))
+        .text("data_type", |field| match *field.field_type {
+            Type::Variant(_) => {
+                table.state.opaque_type(metadata.current_schema_id(), field.id).to_uppercase()
+            }
+            _ => type_name(&field.field_type),
+        })
         .text("is_nullable", |field| if field.required { "NO" } else { "YES" }.to_owned())
         .text("partitioning", |field| {
             let uses = metadata

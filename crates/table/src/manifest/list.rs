@@ -8,7 +8,7 @@ use bytes::Bytes;
 use iceberg::spec::{FormatVersion, Snapshot};
 
 use super::{Entry, Status, schema};
-use crate::avro::{Container, Decoder, Encoder, Result, Shape, write_container};
+use bergsql_datafile::avro::{Container, Decoder, Encoder, Result, Shape, write_container};
 
 /// A manifest, as its list describes it.
 #[derive(Debug, Clone)]
@@ -25,6 +25,38 @@ pub struct Manifest {
     pub counts: Option<Counts>,
     pub partitions: Option<Vec<PartitionSummary>>,
     pub key_metadata: Option<Vec<u8>>,
+    /// Where the row ids of its files start, on version 3.
+    pub first_row_id: Option<i64>,
+}
+
+/// A manifest, with what its entries inherit from the list.
+pub type ManifestKey = (Location, Option<i64>, Option<i64>);
+
+impl Manifest {
+    pub fn key(&self) -> ManifestKey {
+        (self.location.clone(), self.sequence_number, self.first_row_id)
+    }
+
+    /// The description of a manifest that an early snapshot names without a list.
+    pub fn unlisted(location: Location, content: &[u8], snapshot_id: i64) -> Result<Self> {
+        let spec_id =
+            Container::open(content, schema::id_by_name)?.property("partition-spec-id").unwrap_or(b"0");
+        Ok(Self {
+            location,
+            length: content.len() as i64,
+            spec_id: String::from_utf8_lossy(spec_id)
+                .parse()
+                .map_err(|_| "its partition spec id is not a number")?,
+            holds_deletes: false,
+            sequence_number: Some(0),
+            min_sequence_number: Some(0),
+            snapshot_id,
+            counts: None,
+            partitions: None,
+            key_metadata: None,
+            first_row_id: None,
+        })
+    }
 }
 
 /// Each is indexed by `Status`.
@@ -69,11 +101,11 @@ pub fn decode_list(content: &[u8]) -> Result<Vec<Manifest>> {
 
 fn decode_manifest_file(input: &mut Decoder, shape: &Shape) -> Result<Manifest> {
     let (mut path, mut partitions, mut key_metadata) = (None, None, None);
-    let mut numbers = [None; 18];
+    let mut numbers = [None; 21];
     input.record(shape, |input, id, shape| {
         match id {
             500 => path = input.text(shape)?,
-            501..=506 | 512..=517 => numbers[id as usize - 500] = input.long(shape)?,
+            501..=506 | 512..=517 | 520 => numbers[id as usize - 500] = input.long(shape)?,
             3 => numbers[15] = input.long(shape)?,
             134 => numbers[17] = input.long(shape)?,
             507 => partitions = input.array(shape, decode_summary)?,
@@ -98,6 +130,7 @@ fn decode_manifest_file(input: &mut Decoder, shape: &Shape) -> Result<Manifest> 
             .map(|(files, rows)| Counts { files, rows }),
         partitions,
         key_metadata,
+        first_row_id: number(520),
     })
 }
 
@@ -119,12 +152,13 @@ fn decode_summary(input: &mut Decoder, shape: &Shape) -> Result<PartitionSummary
 /// Every manifest must have its counts.
 pub fn encode_list(version: FormatVersion, snapshot: &Snapshot, manifests: &[Manifest]) -> io::Result<Bytes> {
     let parent = snapshot.parent_snapshot_id().map_or("null".into(), |id| id.to_string());
-    let properties = [
+    let mut properties = vec![
         ("snapshot-id", snapshot.snapshot_id().to_string()),
         ("parent-snapshot-id", parent),
         ("sequence-number", snapshot.sequence_number().to_string()),
         ("format-version", (version as u8).to_string()),
     ];
+    properties.extend(snapshot.first_row_id().map(|id| ("first-row-id", id.to_string())));
     write_container(&schema::manifest_list(version), &properties, manifests, |output, manifest| {
         output.bytes(manifest.location.as_str().as_bytes());
         output.long(manifest.length);
@@ -148,6 +182,9 @@ pub fn encode_list(version: FormatVersion, snapshot: &Snapshot, manifests: &[Man
             });
         });
         output.optional(manifest.key_metadata.as_deref(), Encoder::bytes);
+        if version >= FormatVersion::V3 {
+            output.optional(manifest.first_row_id, Encoder::long);
+        }
         Ok(())
     })
 }

@@ -4,7 +4,7 @@
 use bergsql_datafile::write::ColumnMetrics;
 use bytes::Bytes;
 
-use crate::avro::{Decoder, Encoder, Result, Shape};
+use bergsql_datafile::avro::{Decoder, Encoder, Result, Shape};
 
 #[derive(Debug, Default)]
 pub struct Metrics {

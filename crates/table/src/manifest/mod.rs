@@ -14,14 +14,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use bergsql_datafile::pool;
 use bergsql_storage::Location;
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use iceberg::spec::Snapshot;
 
-pub use entry::{Content, DataFile, Entry, Status};
-pub use list::{Counts, Manifest, PartitionSummary, encode_list};
+pub use entry::{Content, DataFile, Entry, FileKey, Status};
+pub use list::{Counts, Manifest, ManifestKey, PartitionSummary, encode_list};
 pub use metrics::Metrics;
-pub use write::write_manifests;
+pub use write::{deal, write_manifests};
 
+use crate::deletes::PositionCache;
 use crate::partition::Partitioning;
 use crate::{Error, Result, Table};
 
@@ -33,9 +34,13 @@ const SMALL_MANIFEST_BYTES: usize = 16 << 10;
 
 const CHECK_TOTALS: &str = "read.check-snapshot-totals";
 
-/// The live entries of manifests that have been read. Manifests never change.
+/// What has been read of files, which never change.
 #[derive(Debug, Default)]
-pub struct Cache(Mutex<HashMap<Location, Arc<[Entry]>>>);
+pub struct Cache {
+    live_entries: Mutex<HashMap<ManifestKey, Arc<[Entry]>>>,
+    last_list: Mutex<Option<(String, Vec<Manifest>)>>,
+    pub positions: PositionCache,
+}
 
 fn data_files(manifests: &[Manifest]) -> i64 {
     let counts =
@@ -45,6 +50,15 @@ fn data_files(manifests: &[Manifest]) -> i64 {
 
 impl Table {
     pub(crate) async fn manifests_of(&self, snapshot: &Snapshot) -> Result<Vec<Manifest>> {
+        if let Some(paths) = bergsql_catalog::inline_manifests(snapshot.manifest_list()) {
+            let describe = |path: String| async move {
+                let location = Location::new(path);
+                let content = self.environment.storage.read(&location).await?;
+                Manifest::unlisted(location.clone(), &content, snapshot.snapshot_id())
+                    .map_err(|cause| Error::Damaged { what: "manifest", location, cause })
+            };
+            return stream::iter(paths).map(describe).buffered(PARALLEL_READS).boxed().try_collect().await;
+        }
         let location = Location::new(snapshot.manifest_list());
         let content = self.environment.storage.read(&location).await?;
         let damaged = |cause| Error::Damaged { what: "manifest list", location: location.clone(), cause };
@@ -69,10 +83,14 @@ impl Table {
     }
 
     pub(crate) async fn current_manifests(&self) -> Result<Vec<Manifest>> {
-        match self.metadata().current_snapshot() {
-            Some(snapshot) => self.manifests_of(snapshot).await,
-            None => Ok(Vec::new()),
+        let Some(snapshot) = self.snapshot() else { return Ok(Vec::new()) };
+        let last = || self.cache.last_list.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, manifests)) = last().as_ref().filter(|(list, _)| list == snapshot.manifest_list()) {
+            return Ok(manifests.clone());
         }
+        let manifests = self.manifests_of(snapshot).await?;
+        *last() = Some((snapshot.manifest_list().into(), manifests.clone()));
+        Ok(manifests)
     }
 
     /// Every entry, tombstones too.
@@ -92,15 +110,15 @@ impl Table {
         &self,
         manifests: Vec<Manifest>,
     ) -> impl Stream<Item = Result<(Manifest, Arc<[Entry]>)>> + Send {
-        let cache = || self.manifests.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let cache = || self.cache.live_entries.lock().unwrap_or_else(PoisonError::into_inner);
         let read = move |manifest: Manifest| async move {
-            let cached = cache().get(&manifest.location).cloned();
+            let cached = cache().get(&manifest.key()).cloned();
             if let Some(entries) = cached {
                 return Ok((manifest, entries));
             }
             let entries: Arc<[Entry]> =
                 self.read_entries(&manifest).await?.into_iter().filter(Entry::is_live).collect();
-            cache().insert(manifest.location.clone(), entries.clone());
+            cache().insert(manifest.key(), entries.clone());
             Ok((manifest, entries))
         };
         stream::iter(manifests).map(read).buffered(PARALLEL_READS).boxed()

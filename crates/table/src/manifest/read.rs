@@ -8,17 +8,17 @@ use bytes::Bytes;
 
 use super::metrics::ByField;
 use super::{Content, DataFile, Entry, Manifest, Metrics, Status, schema};
-use crate::avro::{Container, Decoder, Result, Shape};
 use crate::partition::{Partition, Partitioning};
+use bergsql_datafile::avro::{Container, Decoder, Result, Shape};
 
 pub fn decode_manifest(
     content: &[u8],
     manifest: &Manifest,
     partitioning: &Partitioning,
 ) -> Result<Vec<Entry>> {
-    let mut entries = Vec::new();
+    let (mut entries, mut next_row_id) = (Vec::new(), manifest.first_row_id);
     Container::open(content, schema::id_by_name)?.read(|input, shape, block| {
-        entries.push(decode_entry(input, shape, block, manifest, partitioning)?);
+        entries.push(decode_entry(input, shape, block, manifest, partitioning, &mut next_row_id)?);
         Ok(())
     })?;
     // A file cut between two blocks is still valid Avro. Some writers get the length wrong and
@@ -42,6 +42,7 @@ fn decode_entry(
     block: &Bytes,
     manifest: &Manifest,
     partitioning: &Partitioning,
+    next_row_id: &mut Option<i64>,
 ) -> Result<Entry> {
     let (mut numbers, mut file) = ([None; 5], None);
     input.record(shape, |input, id, shape| {
@@ -64,12 +65,17 @@ fn decode_entry(
     if status == Status::Existing && sequence_number.is_none() {
         return Err("an existing file in it has no sequence number".into());
     }
+    let mut file = file.ok_or("an entry in it has no data_file")?;
+    if file.first_row_id.is_none() && status != Status::Deleted {
+        file.first_row_id = *next_row_id;
+        *next_row_id = next_row_id.and_then(|id| id.checked_add(file.rows as i64));
+    }
     Ok(Entry {
         status,
         snapshot_id: numbers[1].unwrap_or(manifest.snapshot_id),
         sequence_number,
         file_sequence_number: numbers[4].or(inherited),
-        file: Arc::new(file.ok_or("an entry in it has no data_file")?),
+        file: Arc::new(file),
     })
 }
 
@@ -81,6 +87,7 @@ fn decode_file(
 ) -> Result<DataFile> {
     let (mut content, mut path, mut format, mut partition, mut rows, mut size) = Default::default();
     let (mut key_metadata, mut split_offsets, mut equality_ids, mut sort_order_id) = Default::default();
+    let (mut first_row_id, mut referenced, mut blob_start, mut blob_size) = Default::default();
     let mut metrics = Metrics::default();
     let number = |input: &mut Decoder, shape: &Shape| {
         input.long(shape)?.ok_or_else(|| "a list in it holds a null".into())
@@ -103,6 +110,10 @@ fn decode_file(
             132 => split_offsets = input.array(shape, number)?,
             135 => equality_ids = input.array(shape, number)?,
             140 => sort_order_id = input.long(shape)?,
+            142 => first_row_id = input.long(shape)?,
+            143 => referenced = input.text(shape)?,
+            144 => blob_start = input.long(shape)?,
+            145 => blob_size = input.long(shape)?,
             _ => input.skip(shape)?,
         }
         Ok(())
@@ -132,6 +143,9 @@ fn decode_file(
         split_offsets,
         equality_ids,
         sort_order_id,
+        first_row_id,
+        referenced_data_file: referenced.map(Location::new),
+        blob: amount(blob_start).zip(amount(blob_size)).map(|(start, size)| start..start + size),
     })
 }
 

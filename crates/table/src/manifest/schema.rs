@@ -17,6 +17,10 @@ pub fn id_by_name(name: &str) -> Option<i32> {
         "partition" => 102,
         "record_count" => 103,
         "file_size_in_bytes" => 104,
+        "equality_ids" => 135,
+        "referenced_data_file" => 143,
+        "content_offset" => 144,
+        "content_size_in_bytes" => 145,
         "manifest_path" => 500,
         "manifest_length" => 501,
         "partition_spec_id" => 502,
@@ -53,7 +57,7 @@ fn map(id: i32, name: &str, key_id: i32, values: &str) -> Value {
 
 /// `write::encode_entry` writes the fields in this order.
 pub fn manifest(version: FormatVersion, partitioning: &Partitioning) -> Value {
-    let v1 = version == FormatVersion::V1;
+    let (v1, v3) = (version == FormatVersion::V1, version >= FormatVersion::V3);
     let file = [
         (!v1).then(|| required(134, "content", "int")),
         Some(required(100, "file_path", "string")),
@@ -72,6 +76,10 @@ pub fn manifest(version: FormatVersion, partitioning: &Partitioning) -> Value {
         Some(list(132, "split_offsets", 133, "long")),
         (!v1).then(|| list(135, "equality_ids", 136, "int")),
         Some(optional(140, "sort_order_id", "int")),
+        v3.then(|| optional(142, "first_row_id", "long")),
+        (!v1).then(|| optional(143, "referenced_data_file", "string")),
+        v3.then(|| optional(144, "content_offset", "long")),
+        v3.then(|| optional(145, "content_size_in_bytes", "long")),
     ];
     let entry = [
         Some(required(0, "status", "int")),
@@ -150,5 +158,6 @@ pub fn manifest_list(version: FormatVersion) -> Value {
         list(507, "partitions", 508, record("r508", summary)),
         optional(519, "key_metadata", "bytes"),
     ]);
+    fields.extend((version >= FormatVersion::V3).then(|| optional(520, "first_row_id", "long")));
     record("manifest_file", fields)
 }

@@ -1,4 +1,4 @@
-//! Writes data manifests.
+//! Writes manifests.
 
 use std::io;
 
@@ -9,10 +9,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{FormatVersion, PrimitiveType, TableMetadata};
 use itertools::Itertools;
 
-use super::{Counts, Entry, Manifest, PARALLEL_READS, PartitionSummary, schema};
-use crate::avro::{Encoder, write_container};
+use super::{Content, Counts, Entry, Manifest, PARALLEL_READS, PartitionSummary, schema};
 use crate::partition::{Field, Partitioning};
 use crate::{Result, Table};
+use bergsql_datafile::avro::{Encoder, write_container};
 
 const TARGET_BYTES: u64 = 8 << 20;
 /// About what deflate does to manifest entries.
@@ -20,20 +20,30 @@ const COMPRESSION_RATIO: u64 = 3;
 /// Version 1 requires a block size, which nothing reads.
 const BLOCK_SIZE: i64 = 64 << 20;
 
-/// Writes `entries` for the snapshot `snapshot_id`: one spec to a manifest, near the target size.
-pub async fn write_manifests(
-    table: &Table,
-    files: &dyn Storage,
-    snapshot_id: i64,
-    entries: Vec<Entry>,
-) -> Result<Vec<Manifest>> {
-    let target = table.properties().positive("commit.manifest.target-size-bytes")?.unwrap_or(TARGET_BYTES);
+impl Table {
+    pub(crate) fn manifest_target_bytes(&self) -> Result<u64> {
+        Ok(self.properties().positive("commit.manifest.target-size-bytes")?.unwrap_or(TARGET_BYTES))
+    }
+}
+
+/// Deals `entries` into manifests near the target size, each of one spec and one kind of content,
+/// and in the order of their partitions. The same entries are always dealt the same way.
+pub fn deal(table: &Table, mut entries: Vec<Entry>) -> Result<Vec<Vec<Entry>>> {
+    let class = |entry: &Entry| (entry.file.spec_id, entry.file.content != Content::Data);
+    let specs = table.partitionings(entries.iter().map(|entry| entry.file.spec_id))?;
+    entries.sort_by(|a, b| {
+        let by_partition = || specs[&a.file.spec_id].compare(&a.file.partition, &b.file.partition);
+        let by_age = || {
+            (a.sequence_number, a.file.location.as_str()).cmp(&(b.sequence_number, b.file.location.as_str()))
+        };
+        class(a).cmp(&class(b)).then_with(by_partition).then_with(by_age)
+    });
+    let (target, mut room) = (table.manifest_target_bytes()?, 0u64);
     let mut batches: Vec<Vec<Entry>> = Vec::new();
-    let mut room = 0u64;
-    for entry in entries.into_iter().sorted_by_key(|entry| entry.file.spec_id) {
+    for entry in entries {
         let size = (entry.file.location.as_str().len() + entry.file.metrics.encoded_bytes()) as u64;
         match batches.last_mut() {
-            Some(batch) if room > 0 && batch[0].file.spec_id == entry.file.spec_id => batch.push(entry),
+            Some(batch) if room > 0 && class(&batch[0]) == class(&entry) => batch.push(entry),
             _ => {
                 batches.push(vec![entry]);
                 room = target;
@@ -41,6 +51,17 @@ pub async fn write_manifests(
         }
         room = room.saturating_sub(size / COMPRESSION_RATIO);
     }
+    Ok(batches)
+}
+
+/// Writes `entries` for the snapshot `snapshot_id`.
+pub async fn write_manifests(
+    table: &Table,
+    files: &dyn Storage,
+    snapshot_id: i64,
+    entries: Vec<Entry>,
+) -> Result<Vec<Manifest>> {
+    let batches = deal(table, entries)?;
     let writes = stream::iter(batches).map(|batch| write_manifest(table, files, snapshot_id, batch));
     writes.buffered(PARALLEL_READS).boxed().try_collect().await
 }
@@ -58,7 +79,7 @@ async fn write_manifest(
         location: table.state.metadata_folder().join(&format!("{}-m0.avro", uuid::Uuid::new_v4())),
         length: 0,
         spec_id: partitioning.spec_id,
-        holds_deletes: false,
+        holds_deletes: entries[0].file.content != Content::Data,
         sequence_number: None,
         min_sequence_number: entries
             .iter()
@@ -69,6 +90,7 @@ async fn write_manifest(
         counts: Some(Counts::of(&entries)),
         partitions: summaries.collect(),
         key_metadata: None,
+        first_row_id: None,
     };
     let metadata = table.state.metadata.clone();
     let content = pool::run(move || encode_manifest(&metadata, &partitioning, &entries)).await;
@@ -107,20 +129,21 @@ fn encode_manifest(
         ("partition-spec", serde_json::to_string(&spec)?),
         ("partition-spec-id", partitioning.spec_id.to_string()),
         ("format-version", (version as u8).to_string()),
-        ("content", "data".into()),
+        ("content", if entries[0].file.content == Content::Data { "data" } else { "deletes" }.into()),
     ];
     write_container(&schema::manifest(version, partitioning), &properties, entries, |output, entry| {
-        encode_entry(output, entry, version == FormatVersion::V1, partitioning)
+        encode_entry(output, entry, version, partitioning)
     })
 }
 
 fn encode_entry(
     output: &mut Vec<u8>,
     entry: &Entry,
-    v1: bool,
+    version: FormatVersion,
     partitioning: &Partitioning,
 ) -> io::Result<()> {
     let (file, metrics) = (&*entry.file, &entry.file.metrics);
+    let (v1, v3) = (version == FormatVersion::V1, version >= FormatVersion::V3);
     output.long(entry.status as i64);
     if v1 {
         output.long(entry.snapshot_id);
@@ -159,6 +182,19 @@ fn encode_entry(
         output.optional(file.equality_ids.as_ref(), numbers);
     }
     output.optional(file.sort_order_id, Encoder::long);
+    if v3 {
+        output.optional(file.first_row_id, Encoder::long);
+    }
+    if !v1 {
+        output.optional(
+            file.referenced_data_file.as_ref().map(|file| file.as_str().as_bytes()),
+            Encoder::bytes,
+        );
+    }
+    if v3 {
+        output.optional(file.blob.as_ref().map(|blob| blob.start as i64), Encoder::long);
+        output.optional(file.blob.as_ref().map(|blob| (blob.end - blob.start) as i64), Encoder::long);
+    }
     Ok(())
 }
 

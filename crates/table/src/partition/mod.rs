@@ -3,10 +3,14 @@
 mod range;
 mod transform;
 
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, AsArray, RecordBatch, make_array};
 use arrow::buffer::NullBuffer;
 use arrow::util::display::array_value_to_string;
-use bergsql_datafile::value::{self, Value};
+use bergsql_datafile::value::{self, Order, Value};
 use bergsql_storage::escape_segment;
 use iceberg::spec::{NestedFieldRef, PrimitiveType, Schema, SchemaRef, TableMetadata, Transform, Type};
 use itertools::Itertools;
@@ -14,7 +18,7 @@ use itertools::Itertools;
 pub(crate) use range::source_range;
 pub use transform::apply;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Table};
 
 /// File systems refuse names over 255 bytes. Folder names only help people, so they can be cut.
 const MAX_FOLDER_NAME_BYTES: usize = 200;
@@ -82,20 +86,46 @@ impl Partitioning {
         Ok(Self { spec_id, fields: spec.fields().iter().map(field).try_collect()?, schema: schema.clone() })
     }
 
-    /// One array for each field. `batch` has the storage types of the table's current schema.
+    pub fn is_unpartitioned(&self) -> bool {
+        self.fields.iter().all(|field| field.transform == Transform::Void)
+    }
+
+    /// One array for each field. `batch` has the storage types of the source columns, by their names.
     pub(crate) fn values(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let values = |field: &Field| {
-            let path = path_to(&self.schema, field.source_id)?;
-            let mut source = batch.column(path[0].0).clone();
-            for (position, _) in &path[1..] {
-                // A field of a null struct is null, whatever its own array holds there.
-                let child = source.as_struct().column(*position);
-                let nulls = NullBuffer::union(source.nulls(), child.nulls());
-                source = make_array(child.to_data().into_builder().nulls(nulls).build()?);
-            }
-            apply(field.transform, &source)
+            apply(field.transform, &column_at(batch, &path_to(&self.schema, field.source_id)?)?)
         };
         self.fields.iter().map(values).collect()
+    }
+
+    /// The runs of rows in `batch` that share a partition.
+    pub(crate) fn runs(&self, batch: &RecordBatch) -> Result<Vec<(Partition, std::ops::Range<usize>)>> {
+        let values = self.values(batch)?;
+        let runs = match values.is_empty() {
+            true => std::iter::once(0..batch.num_rows()).collect(),
+            false => arrow::compute::partition(&values)?.ranges(),
+        };
+        let partition_at = |row| {
+            let fields = self.fields.iter().zip(&values);
+            fields
+                .map(|(field, array)| value::canonical(&field.kind, &value::from_array(array, row)?))
+                .collect()
+        };
+        Ok(runs.into_iter().filter(|run| !run.is_empty()).map(|run| (partition_at(run.start), run)).collect())
+    }
+
+    /// By value, field after field, with nulls first.
+    pub(crate) fn compare(&self, a: &Partition, b: &Partition) -> Ordering {
+        let of_field = |(field, pair): (&Field, (&Option<Value>, &Option<Value>))| match pair {
+            (Some(a), Some(b)) => Order::of(&field.kind).compare(a, b),
+            (a, b) => a.is_some().cmp(&b.is_some()),
+        };
+        self.fields
+            .iter()
+            .zip(a.iter().zip(b))
+            .map(of_field)
+            .find(|order| order.is_ne())
+            .unwrap_or(Ordering::Equal)
     }
 
     /// Such as `{region=eu, ts_day=2024-03-01}`.
@@ -127,6 +157,19 @@ impl Partitioning {
     }
 }
 
+impl Table {
+    pub(crate) fn partitionings(
+        &self,
+        spec_ids: impl Iterator<Item = i32>,
+    ) -> Result<HashMap<i32, Arc<Partitioning>>> {
+        spec_ids
+            .dedup()
+            .unique()
+            .map(|id| Ok((id, Arc::new(Partitioning::of_spec(self.metadata(), id)?))))
+            .collect()
+    }
+}
+
 impl Field {
     pub(crate) fn text(&self, stored: &[u8]) -> String {
         let number = value::integer(stored).unwrap_or_default();
@@ -148,16 +191,29 @@ pub(crate) fn value_text(kind: &PrimitiveType, stored: &[u8]) -> String {
     array_value_to_string(&value::to_array(kind, std::iter::once(Some(stored))), 0).unwrap_or_default()
 }
 
-/// The fields from the top level down to `field_id`, each with its position in its struct.
-pub fn path_to(schema: &Schema, field_id: i32) -> Result<Vec<(usize, NestedFieldRef)>> {
-    fn search(fields: &[NestedFieldRef], field_id: i32) -> Option<Vec<(usize, NestedFieldRef)>> {
-        fields.iter().enumerate().find_map(|(position, field)| {
+/// The values of the field at the end of `path`.
+pub(crate) fn column_at(batch: &RecordBatch, path: &[NestedFieldRef]) -> Result<ArrayRef> {
+    let missing = |field: &NestedFieldRef| Error::Internal(format!("column {} was not read", field.name));
+    let mut values = batch.column_by_name(&path[0].name).ok_or_else(|| missing(&path[0]))?.clone();
+    for field in &path[1..] {
+        // A field of a null struct is null, whatever its own array holds there.
+        let child = values.as_struct().column_by_name(&field.name).ok_or_else(|| missing(field))?;
+        let nulls = NullBuffer::union(values.nulls(), child.nulls());
+        values = make_array(child.to_data().into_builder().nulls(nulls).build()?);
+    }
+    Ok(values)
+}
+
+/// The fields from the top level down to `field_id`.
+pub fn path_to(schema: &Schema, field_id: i32) -> Result<Vec<NestedFieldRef>> {
+    fn search(fields: &[NestedFieldRef], field_id: i32) -> Option<Vec<NestedFieldRef>> {
+        fields.iter().find_map(|field| {
             let mut path = match &*field.field_type {
                 _ if field.id == field_id => Vec::new(),
                 Type::Struct(inner) => search(inner.fields(), field_id)?,
                 _ => return None,
             };
-            path.insert(0, (position, field.clone()));
+            path.insert(0, field.clone());
             Some(path)
         })
     }

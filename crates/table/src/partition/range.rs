@@ -42,6 +42,9 @@ pub fn source_range(
                     integers(first.div_euclid(MICROS_PER_DAY), last.div_euclid(MICROS_PER_DAY))
                 }
                 PrimitiveType::Timestamp | PrimitiveType::Timestamptz => integers(first, last),
+                PrimitiveType::TimestampNs | PrimitiveType::TimestamptzNs => {
+                    integers(first.saturating_mul(1000), last.saturating_mul(1000).saturating_add(999))
+                }
                 _ => None,
             }
         }

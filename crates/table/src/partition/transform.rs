@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Date32Type, Int32Type, Int64Type, TimeUnit, TimestampMicrosecondType};
+use arrow::datatypes::{
+    DataType, Date32Type, Int32Type, Int64Type, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
+};
 use iceberg::spec::Transform;
 
 use crate::{Error, Result};
@@ -15,6 +17,15 @@ pub fn apply(transform: Transform, source: &ArrayRef) -> Result<ArrayRef> {
     Ok(match (transform, source.data_type()) {
         (Transform::Unknown | Transform::Bucket(0) | Transform::Truncate(0), _) => {
             return Err(Error::Unsupported(format!("partition transform {transform} is not supported")));
+        }
+        (
+            Transform::Year | Transform::Month | Transform::Day | Transform::Hour | Transform::Bucket(_),
+            DataType::Timestamp(TimeUnit::Nanosecond, _),
+        ) => {
+            let nanos = source.as_primitive::<TimestampNanosecondType>();
+            let micros: ArrayRef =
+                Arc::new(nanos.unary::<_, TimestampMicrosecondType>(|nanos| nanos.div_euclid(1000)));
+            return apply(transform, &micros);
         }
         // The library puts the last second of a day before 1970 into the day after.
         (Transform::Day, DataType::Timestamp(TimeUnit::Microsecond, _)) => {

@@ -1,14 +1,16 @@
-//! As much of Avro as manifests need: container files, and values read in place by field id.
+//! As much of Avro as Iceberg needs: container files, and values read in place by field id.
 //!
 //! Manifests are the hot path of planning. Going through generic Avro values would allocate a
 //! name and a box for each of the hundred or so numbers in an entry.
 
 mod container;
 mod decoder;
+mod rows;
 mod shape;
 
 pub use container::{Container, write_container};
 pub use decoder::Decoder;
+pub(crate) use rows::to_parquet;
 pub use shape::Shape;
 
 /// The cause of the damage.

@@ -14,7 +14,7 @@ const MAX_BLOCK_BYTES: usize = 1 << 30;
 
 pub struct Container<'a> {
     shape: Arc<Shape>,
-    codec: &'a [u8],
+    properties: Vec<(&'a [u8], &'a [u8])>,
     marker: &'a [u8],
     blocks: Decoder<'a>,
 }
@@ -25,16 +25,17 @@ impl<'a> Container<'a> {
         if input.take(MAGIC.len())? != MAGIC {
             return Err("it is not an Avro file".into());
         }
-        let (mut schema, mut codec) = (&b""[..], &b"null"[..]);
+        let mut properties = Vec::new();
         input.raw_items(|input| {
-            match (input.raw_bytes()?, input.raw_bytes()?) {
-                (b"avro.schema", value) => schema = value,
-                (b"avro.codec", value) => codec = value,
-                _ => {}
-            }
+            properties.push((input.raw_bytes()?, input.raw_bytes()?));
             Ok(())
         })?;
-        Ok(Self { marker: input.take(16)?, shape: Shape::parse(schema, id_by_name)?, codec, blocks: input })
+        let shape = Shape::parse(find(&properties, "avro.schema").unwrap_or_default(), id_by_name)?;
+        Ok(Self { marker: input.take(16)?, shape, properties, blocks: input })
+    }
+
+    pub fn property(&self, key: &str) -> Option<&'a [u8]> {
+        find(&self.properties, key)
     }
 
     /// Calls `record` for each record. It also gets the block, to keep slices of it without copying.
@@ -44,7 +45,7 @@ impl<'a> Container<'a> {
             if self.blocks.take(16)? != self.marker {
                 return Err("a block in it does not end where it should".into());
             }
-            let block = decompress(self.codec, stored)
+            let block = decompress(self.property("avro.codec").unwrap_or(b"null"), stored)
                 .map_err(|error| format!("a block in it cannot be read: {error}"))?;
             let block = Bytes::from(block.into_boxed_slice());
             let mut input = Decoder { rest: &block };
@@ -56,6 +57,10 @@ impl<'a> Container<'a> {
         }
         Ok(())
     }
+}
+
+fn find<'a>(properties: &[(&[u8], &'a [u8])], key: &str) -> Option<&'a [u8]> {
+    properties.iter().find(|(name, _)| *name == key.as_bytes()).map(|(_, value)| *value)
 }
 
 fn decompress(codec: &[u8], stored: &[u8]) -> io::Result<Vec<u8>> {

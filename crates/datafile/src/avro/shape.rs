@@ -56,7 +56,7 @@ impl Shape {
 
 struct Parser<'a> {
     id_by_name: fn(&str) -> Option<i32>,
-    /// The sizes of named `fixed` types, the only ones that a manifest refers back to.
+    /// The sizes of named `fixed` types, the only ones that Iceberg refers back to.
     fixed: HashMap<&'a str, usize>,
 }
 
