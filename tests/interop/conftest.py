@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("lake", "methods", "metrics")
+pytest.register_assert_rewrite("lake", "layouts", "methods", "metrics")
 
 from lake import Lake  # noqa: E402
 from testbed import ROOT  # noqa: E402

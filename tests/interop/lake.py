@@ -1,6 +1,7 @@
 """One warehouse, open in bergsql, PyIceberg and Spark at once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -10,15 +11,18 @@ import duckdb
 import pyarrow as pa
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.manifest import DataFile
 from pyiceberg.table import Table
 from pyspark.sql import SparkSession
 
 from testbed.bergsql import Bergsql, StatementError
 from testbed.spark import open_spark
-from testbed.warehouse import append_files, files_under, local_path, open_catalog
+from testbed.warehouse import append_files, files_under, live_files, local_path, open_catalog
 from values import Row, by_id, from_arrow, from_json
 
 ENGINES = ("bergsql", "pyiceberg", "spark")
+# PyIceberg runs no SQL, and reads neither equality deletes nor Avro data files.
+SQL_ENGINES = ("bergsql", "spark")
 Matches = dict[str, list[int]]
 
 
@@ -45,6 +49,26 @@ class Lake:
         results = [self.spark.sql(statement) for statement in statements]
         return from_arrow(results[-1].toArrow()) if results[-1].columns else []
 
+    def run(self, engine: str, *statements: str) -> list[Row]:
+        return self.spark_sql(*statements) if engine == "spark" else self.sql(*statements)
+
+    def ids(self, engine: str, source: str = "db.t") -> list[int]:
+        """`source` is whatever follows FROM."""
+        return sorted(row["id"] for row in self.run(engine, f"SELECT id FROM {source}"))
+
+    def agreed_rows(self, query: str) -> list[Row]:
+        """The rows of a query, for which bergsql and Spark must give the same."""
+        theirs = self.spark.sql(query).toArrow()
+        rows = by_id(from_arrow(theirs))
+        assert by_id(from_json(self.sql(query), theirs.schema)) == rows, query
+        return rows
+
+    def head(self, name: str = "db.t") -> int:
+        return self.table(name).metadata.current_snapshot_id
+
+    def delete_files(self, name: str = "db.t") -> list[DataFile]:
+        return [file for file in live_files(self.table(name)) if file.content != 0]
+
     def table(self, name: str = "db.t") -> Table:
         return self.catalog.load_table(name)
 
@@ -69,9 +93,11 @@ class Lake:
         for engine in engines:
             assert self.rows(engine, name) == wanted, f"as {engine} reads {name}"
 
-    def assert_ids(self, expected: Iterable[int], name: str = "db.t") -> None:
+    def assert_ids(
+        self, expected: Iterable[int], name: str = "db.t", engines: Sequence[str] = ENGINES
+    ) -> None:
         wanted = sorted(expected)
-        for engine in ENGINES:
+        for engine in engines:
             assert [row["id"] for row in self.rows(engine, name)] == wanted, f"in {engine}"
 
     def matches(self, engine: str, filters: Sequence[str], name: str = "db.t") -> Matches:
@@ -126,6 +152,11 @@ class Lake:
                 }
         return {local_path(location) for location in locations}
 
+    def assert_tidied(self, name: str = "db.t") -> None:
+        """The server deletes the files that it wrote and did not commit."""
+        wait_until(lambda: self.files_on_disk(name) == self.reachable_files(name))
+        assert self.files_on_disk(name) == self.reachable_files(name)
+
     @contextmanager
     def unchanged(self) -> Iterator[None]:
         before = self.table().metadata_location, self.files_on_disk()
@@ -135,6 +166,13 @@ class Lake:
     def assert_refused(self, statement: str, reason: str) -> None:
         with self.unchanged(), pytest.raises(StatementError, match=reason):
             self.sql(statement)
+
+
+def wait_until(condition: Callable[[], bool]) -> None:
+    """For what the server does in the background. The caller then asserts it, to show why not."""
+    deadline = time.monotonic() + 20
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def split(rows: pa.Table, count: int) -> list[pa.Table]:
