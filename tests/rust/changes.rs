@@ -173,12 +173,12 @@ async fn a_repeated_merge_adds_no_rows_whatever_the_partition_values() {
 
 #[tokio::test]
 async fn a_merge_whose_join_outgrows_memory_spills() {
-    let lake = Lake::with_memory(Some(48 << 20)).await;
-    lake.run("CREATE TABLE t AS SELECT value AS id, repeat('x', 400) || value AS text FROM range(120000)")
+    let lake = Lake::with_memory(Some(64 << 20)).await;
+    lake.run("CREATE TABLE t AS SELECT value AS id, repeat('x', 150) || value AS text FROM range(360000)")
         .await;
     let merge = "MERGE INTO t USING t s ON t.id = s.id + 1 WHEN MATCHED AND t.text <> s.text THEN UPDATE SET text = right(s.text, 1)";
-    assert_eq!(lake.number(merge).await, 119_999);
-    assert_eq!(lake.run("SELECT count(*), max(text) FROM t WHERE id > 0").await, ["119999 9"]);
+    assert_eq!(lake.number(merge).await, 359_999);
+    assert_eq!(lake.run("SELECT count(*), max(text) FROM t WHERE id > 0").await, ["359999 9"]);
 }
 
 #[tokio::test]

@@ -52,7 +52,7 @@ async fn a_rewrite_keeps_every_entry_as_it_is_and_then_rests() {
         (live_entries(&lake).await, lake.run("OPTIMIZE TABLE t REWRITE MANIFESTS DRY RUN").await);
     assert_eq!(
         (lake.run("OPTIMIZE TABLE t REWRITE MANIFESTS").await, planned.len()),
-        (vec!["12 manifests were rewritten as 4 12 4".into()], 12)
+        (vec!["manifests replaced: 12, written: 4 12 4".into()], 12)
     );
     let after = live_entries(&lake).await;
     assert!(after.is_superset(&before) && after.len() == before.len() + 1);

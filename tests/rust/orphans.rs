@@ -261,3 +261,13 @@ async fn a_sweep_goes_only_by_what_each_table_states() {
         "{gone:?}"
     );
 }
+
+#[tokio::test]
+async fn a_second_name_for_a_live_table_cannot_adopt_its_files() {
+    let lake = Lake::with_files(2).await;
+    let metadata = lake.state().await.metadata_location.unwrap();
+    lake.run(&format!("CALL system.register_table('u', '{metadata}')")).await;
+    assert!(lake.refusal("ALTER TABLE u ADOPT").await.ends_with(".n.t uses that folder too"));
+    lake.run("DROP TABLE t").await;
+    lake.run("ALTER TABLE u ADOPT").await;
+}

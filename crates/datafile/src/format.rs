@@ -68,7 +68,7 @@ impl MetricsMode {
 }
 
 /// A primitive field, which Parquet stores as one column.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Leaf {
     pub id: i32,
     pub kind: PrimitiveType,

@@ -7,13 +7,13 @@ use bergsql_catalog::Catalog;
 use bergsql_datafile::pool;
 use bergsql_storage::{LocalStorage, Storage};
 use bergsql_table::{Clock, Environment, Memory, SystemClock};
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use tokio_util::task::TaskTracker;
 
 use crate::error::{Error, Kind, Result};
+use crate::memory::Pool;
 use crate::sql::ExactCasts;
 use crate::{Config, Session};
 
@@ -87,8 +87,7 @@ impl Engine {
 fn datafusion(config: &Config, memory: usize) -> Result<SessionState> {
     // Operators count only their large buffers, and readers and writers need room too.
     let operator_memory = memory / 4 * 3;
-    let mut runtime =
-        RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(operator_memory)));
+    let mut runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(Pool::new(operator_memory)));
     if let Some(folder) = &config.spill_dir {
         runtime = runtime.with_temp_file_path(folder);
     }
@@ -97,6 +96,11 @@ fn datafusion(config: &Config, memory: usize) -> Result<SessionState> {
         .with_create_default_catalog_and_schema(false);
     let options = session.options_mut();
     options.execution.time_zone = Some("+00:00".into());
+    // Each sort sets this aside at once, and a merge join has two for each thread.
+    let set_aside = &mut options.execution.sort_spill_reservation_bytes;
+    *set_aside = (operator_memory / 8 / pool::threads()).min(*set_aside);
+    // Scans read whole columns anyway, and the rule gives two of its own columns one name.
+    options.optimizer.enable_leaf_expression_pushdown = false;
     options.sql_parser.collect_spans = true;
     options.sql_parser.map_string_types_to_utf8view = false;
     let builder = SessionStateBuilder::new().with_config(session).with_runtime_env(runtime.build_arc()?);

@@ -6,6 +6,7 @@
 mod config;
 mod engine;
 mod error;
+mod memory;
 mod names;
 mod plan;
 mod scan;

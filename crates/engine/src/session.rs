@@ -181,6 +181,8 @@ async fn run_until_current(
         if !joins_by_hash || error.kind == Kind::OutOfMemory {
             let options = planner.datafusion.config_mut().options_mut();
             (options.optimizer.prefer_hash_join, options.execution.batch_size) = (false, SPILLING_BATCH_ROWS);
+            // With one partition DataFusion hashes regardless.
+            options.execution.target_partitions = 2;
         }
         plan = planner.plan(&statement).await?.1;
     }

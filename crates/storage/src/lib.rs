@@ -9,9 +9,11 @@ mod location;
 use std::fmt::Debug;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::join_all;
 use futures::stream::BoxStream;
 
 pub use local::LocalStorage;
@@ -48,6 +50,12 @@ pub struct Listed {
     pub is_link: bool,
 }
 
+/// Tells the files that a listing leaves out, and so need not look at. Links are never left out.
+pub type Skip = Arc<dyn Fn(&Location) -> bool + Send + Sync>;
+
+/// How many files the calls that take several are meant for.
+pub const BULK_FILES: usize = 128;
+
 /// Files are written once and never changed.
 #[async_trait]
 pub trait Storage: Debug + Send + Sync {
@@ -63,7 +71,7 @@ pub trait Storage: Debug + Send + Sync {
     async fn resolve(&self, location: &Location) -> Result<Location>;
 
     /// Every file at or below `folder`, a page at a time. Links are listed and not followed.
-    fn list(&self, folder: &Location) -> BoxStream<'static, Result<Vec<Listed>>>;
+    fn list(&self, folder: &Location, skip: Option<Skip>) -> BoxStream<'static, Result<Vec<Listed>>>;
 
     /// Removes the folders at or below `folder` that hold no file, where storage has folders.
     async fn remove_empty_folders(&self, _folder: &Location) -> Result<()> {
@@ -75,6 +83,18 @@ pub trait Storage: Debug + Send + Sync {
 
     /// Returns whether there was a file to delete.
     async fn delete(&self, location: &Location) -> Result<bool>;
+
+    async fn read_each(&self, files: Vec<Location>) -> Vec<Result<Bytes>> {
+        join_all(files.iter().map(|file| self.read(file))).await
+    }
+
+    async fn size_each(&self, files: Vec<Location>) -> Vec<Result<Option<u64>>> {
+        join_all(files.iter().map(|file| self.size(file))).await
+    }
+
+    async fn delete_each(&self, files: Vec<Location>) -> Vec<Result<bool>> {
+        join_all(files.iter().map(|file| self.delete(file))).await
+    }
 
     /// Writes a whole new file, durably.
     async fn write(&self, location: &Location, content: Bytes) -> Result<()> {

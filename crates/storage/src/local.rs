@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use walkdir::WalkDir;
 
-use crate::{Error, Listed, Location, Result, Storage, Upload, blocking};
+use crate::{Error, Listed, Location, Result, Skip, Storage, Upload, blocking};
 
 /// Writes reach the kernel in pieces that still fit the CPU's cache.
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
@@ -28,11 +28,45 @@ async fn on_path<T: Send + 'static>(
     location: &Location,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
-    let Some(path) = location.local_path().map(Path::to_owned) else {
-        let refusal = io::Error::new(io::ErrorKind::Unsupported, "only local files are supported");
-        return Err(Error::new(action, location, refusal));
+    let place = location.clone();
+    blocking(action, location, move || work(path_of(&place)?)).await
+}
+
+/// On one thread, for waking one takes longer than most of these calls.
+async fn on_each<T: Send + 'static>(
+    action: &'static str,
+    files: Vec<Location>,
+    work: fn(&Path) -> io::Result<T>,
+) -> Vec<Result<T>> {
+    let places = files.clone();
+    let outcomes =
+        tokio::task::spawn_blocking(move || Vec::from_iter(places.iter().map(|place| work(path_of(place)?))));
+    let mut outcomes = outcomes.await.unwrap_or_default().into_iter();
+    let next = |file| {
+        outcomes
+            .next()
+            .unwrap_or(Err(io::ErrorKind::Interrupted.into()))
+            .map_err(|cause| Error::new(action, file, cause))
     };
-    blocking(action, location, move || work(&path)).await
+    files.iter().map(next).collect()
+}
+
+fn path_of(location: &Location) -> io::Result<&Path> {
+    location
+        .local_path()
+        .ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, "only local files are supported"))
+}
+
+fn read(path: &Path) -> io::Result<Bytes> {
+    fs::read(path).map(Bytes::from)
+}
+
+fn size(path: &Path) -> io::Result<Option<u64>> {
+    unless_missing(fs::metadata(path).map(|found| found.len()))
+}
+
+fn delete(path: &Path) -> io::Result<bool> {
+    Ok(unless_missing(fs::remove_file(path))?.is_some())
 }
 
 fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
@@ -45,7 +79,7 @@ fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 #[async_trait]
 impl Storage for LocalStorage {
     async fn read(&self, location: &Location) -> Result<Bytes> {
-        on_path("read", location, |path| fs::read(path).map(Bytes::from)).await
+        on_path("read", location, read).await
     }
 
     async fn read_ranges(&self, location: &Location, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
@@ -70,7 +104,7 @@ impl Storage for LocalStorage {
     }
 
     async fn size(&self, location: &Location) -> Result<Option<u64>> {
-        on_path("inspect", location, |path| unless_missing(fs::metadata(path).map(|found| found.len()))).await
+        on_path("inspect", location, size).await
     }
 
     async fn resolve(&self, location: &Location) -> Result<Location> {
@@ -80,19 +114,22 @@ impl Storage for LocalStorage {
         .await
     }
 
-    fn list(&self, folder: &Location) -> BoxStream<'static, Result<Vec<Listed>>> {
-        let next_page = |(folder, walk): (Location, Option<walkdir::IntoIter>)| async move {
-            let (page, walk) = on_path("list", &folder, |path| {
+    fn list(&self, folder: &Location, skip: Option<Skip>) -> BoxStream<'static, Result<Vec<Listed>>> {
+        let folder = folder.clone();
+        let next_page = move |walk: Option<walkdir::IntoIter>| {
+            let (folder, skip) = (folder.clone(), skip.clone());
+            let page = move |path: &Path| {
                 let mut walk = walk.unwrap_or_else(|| WalkDir::new(path).into_iter());
-                let files = walk
-                    .by_ref()
-                    .filter_map(|entry| unless_missing(listed(entry)).map(Option::flatten).transpose());
-                Ok((files.take(LISTING_PAGE).collect::<io::Result<Vec<_>>>()?, walk))
-            })
-            .await?;
-            Ok((!page.is_empty()).then_some((page, (folder, Some(walk)))))
+                let entries = Vec::from_iter(walk.by_ref().take(LISTING_PAGE));
+                let rest = (!entries.is_empty()).then_some(Some(walk));
+                let files = entries.into_iter().filter_map(|entry| {
+                    unless_missing(listed(entry, skip.as_ref())).map(Option::flatten).transpose()
+                });
+                Ok(Some(files.collect::<io::Result<Vec<_>>>()?).zip(rest))
+            };
+            async move { on_path("list", &folder, page).await }
         };
-        stream::try_unfold((folder.clone(), None), next_page).boxed()
+        stream::try_unfold(None, next_page).boxed()
     }
 
     async fn remove_empty_folders(&self, folder: &Location) -> Result<()> {
@@ -118,21 +155,37 @@ impl Storage for LocalStorage {
     }
 
     async fn delete(&self, location: &Location) -> Result<bool> {
-        on_path("delete", location, |path| Ok(unless_missing(fs::remove_file(path))?.is_some())).await
+        on_path("delete", location, delete).await
+    }
+
+    async fn read_each(&self, files: Vec<Location>) -> Vec<Result<Bytes>> {
+        on_each("read", files, read).await
+    }
+
+    async fn size_each(&self, files: Vec<Location>) -> Vec<Result<Option<u64>>> {
+        on_each("inspect", files, size).await
+    }
+
+    async fn delete_each(&self, files: Vec<Location>) -> Vec<Result<bool>> {
+        on_each("delete", files, delete).await
     }
 }
 
 /// `None` for a folder, and for a name that no table could hold.
-fn listed(entry: walkdir::Result<walkdir::DirEntry>) -> io::Result<Option<Listed>> {
+fn listed(entry: walkdir::Result<walkdir::DirEntry>, skip: Option<&Skip>) -> io::Result<Option<Listed>> {
     let entry = entry?;
     let kind = entry.file_type();
     let Some(path) = entry.path().to_str().filter(|_| kind.is_file() || kind.is_symlink()) else {
         return Ok(None);
     };
+    let location = Location::new(["file://", path].concat());
+    if kind.is_file() && skip.is_some_and(|skip| skip(&location)) {
+        return Ok(None);
+    }
     let metadata = entry.metadata()?;
     let modified = metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
     Ok(Some(Listed {
-        location: Location::new(format!("file://{path}")),
+        location,
         size: metadata.len(),
         modified: modified.map(|since| since.as_millis() as i64),
         is_link: kind.is_symlink(),

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use bergsql_catalog::TableState;
-use bergsql_storage::{Listed, Location, Storage, Upload};
+use bergsql_storage::{BULK_FILES, Listed, Location, Skip, Storage, Upload};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use tokio::runtime::Handle;
@@ -22,7 +22,8 @@ use crate::import::REGISTERED_FROM;
 use crate::manifest::Content;
 use crate::{Activity, Environment, Error, Result, Table, Unit};
 
-const PARALLEL_DELETES: usize = 16;
+/// Each of many files.
+const PARALLEL_DELETES: usize = 4;
 
 /// Storage for files that are not committed yet. When it is dropped they are deleted, unless a
 /// commit that names them has been sent and not refused.
@@ -97,8 +98,12 @@ impl Storage for Staging {
         self.environment.storage.resolve(location).await
     }
 
-    fn list(&self, folder: &Location) -> BoxStream<'static, bergsql_storage::Result<Vec<Listed>>> {
-        self.environment.storage.list(folder)
+    fn list(
+        &self,
+        folder: &Location,
+        skip: Option<Skip>,
+    ) -> BoxStream<'static, bergsql_storage::Result<Vec<Listed>>> {
+        self.environment.storage.list(folder, skip)
     }
 
     /// Every name has a fresh uuid in it, so the file can be nobody else's.
@@ -294,8 +299,12 @@ async fn delete_all(
     advance: impl Fn(u64) + Sync,
 ) -> Vec<bergsql_storage::Result<bool>> {
     let advance = &advance;
-    let delete = |file: Location| async move { storage.delete(&file).await.inspect(|_| advance(1)) };
-    stream::iter(files).map(delete).buffered(PARALLEL_DELETES).boxed().collect().await
+    let delete = |files: Vec<Location>| async move {
+        let outcomes = storage.delete_each(files).await;
+        advance(outcomes.len() as u64);
+        outcomes
+    };
+    stream::iter(files).chunks(BULK_FILES).map(delete).buffered(PARALLEL_DELETES).boxed().concat().await
 }
 
 #[cfg(test)]

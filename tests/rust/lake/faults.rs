@@ -117,9 +117,13 @@ impl Storage for MortalStorage {
         self.alive(location)?.resolve(location).await
     }
 
-    fn list(&self, folder: &Location) -> BoxStream<'static, bergsql_storage::Result<Vec<Listed>>> {
+    fn list(
+        &self,
+        folder: &Location,
+        skip: Option<bergsql_storage::Skip>,
+    ) -> BoxStream<'static, bergsql_storage::Result<Vec<Listed>>> {
         self.alive(folder)
-            .map_or_else(|error| stream::iter([Err(error)]).boxed(), |storage| storage.list(folder))
+            .map_or_else(|error| stream::iter([Err(error)]).boxed(), |storage| storage.list(folder, skip))
     }
 
     async fn create(&self, location: &Location) -> bergsql_storage::Result<Box<dyn Upload>> {

@@ -18,7 +18,7 @@ pub fn retain<T: Copy>(items: &mut Vec<T>, kept: &[bool]) {
     items.truncate(length);
 }
 
-impl<V: Values> Merger<'_, V> {
+impl<V: Values> Merger<V> {
     /// Takes the deleted rows out of the levels of the page in hand, which has `length` positions, and
     /// returns how many are left. If that is fewer, `kept` says which of its values stay.
     pub(super) fn drop_deleted(

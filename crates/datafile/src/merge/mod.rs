@@ -4,6 +4,7 @@
 //! and gathered into full-size pages. When the dictionary is full the output turns to plain pages,
 //! and from then on large pages of plain values pass through still compressed.
 
+mod arrays;
 mod deleted;
 mod numbers;
 mod output;
@@ -20,6 +21,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use crate::chunk::Chunk;
 use crate::format::{Format, Leaf};
 use crate::page::{self, Encoding, Fault, Kind, Levels, MaxLevels, codec, hybrid};
+pub(crate) use arrays::{FlatEncoder, flat_encoder};
 use numbers::{Double, Float, Int32, Int64, Numbers};
 use pending::PendingPage;
 use values::{Booleans, Strings, Values};
@@ -78,8 +80,7 @@ fn merge_as<V: Values>(
     inputs: &[InputChunk],
 ) -> Result<Chunk, Failure> {
     let expected_bytes = inputs.iter().map(|input| input.content.len()).sum();
-    let pending = PendingPage::new(values, format, leaf, MaxLevels::of(&leaf.descriptor)?, expected_bytes);
-    let mut merger = Merger { pending, levels: Levels::default(), rows: 0 };
+    let mut merger = Merger::new(values, format, leaf, MaxLevels::of(&leaf.descriptor)?, expected_bytes);
     let mut buffers = Buffers::default();
     for (position, input) in inputs.iter().enumerate() {
         let same_codec = codec::is_same(input.footer.compression(), format.codec(leaf));
@@ -100,15 +101,23 @@ struct Buffers {
     kept: Vec<bool>,
 }
 
-struct Merger<'a, V> {
-    pending: PendingPage<'a, V>,
+struct Merger<V> {
+    pending: PendingPage<V>,
     /// Those of the input page in hand.
     levels: Levels,
     /// Passed so far in the input chunk in hand, deleted ones too.
     rows: usize,
 }
 
-impl<V: Values> Merger<'_, V> {
+impl<V: Values> Merger<V> {
+    fn new(values: V, format: &Format, leaf: &Leaf, max: MaxLevels, expected_bytes: usize) -> Self {
+        Self {
+            pending: PendingPage::new(values, format, leaf, max, expected_bytes),
+            levels: Levels::default(),
+            rows: 0,
+        }
+    }
+
     fn add_chunk(
         &mut self,
         input: &InputChunk,
@@ -212,7 +221,8 @@ impl<V: Values> Merger<'_, V> {
                 values.extend(indices[range].iter().map(|&index| entries[index as usize]));
                 pending.push(&values);
             }
-        })
+        })?;
+        Ok(())
     }
 
     /// How many of the input page's positions in `range` hold a value.
@@ -230,7 +240,7 @@ impl<V: Values> Merger<'_, V> {
         length: usize,
         bytes_per_value: usize,
         mut push: impl FnMut(&mut PendingPage<V>, std::ops::Range<usize>),
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ParquetError> {
         let (mut at, mut value) = (0, 0);
         while at < length {
             // An input page may start in the middle of a row. An output page must not.

@@ -26,7 +26,7 @@ pub trait Number: Copy + Eq + Hash {
 macro_rules! number {
     ($name:ident($bits:ty), $order:expr, $is_nan:expr, $flip:expr) => {
         #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-        pub struct $name($bits);
+        pub struct $name(pub $bits);
 
         impl Number for $name {
             type Bytes = [u8; size_of::<$bits>()];

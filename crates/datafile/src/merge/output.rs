@@ -34,8 +34,8 @@ pub enum Version {
     },
 }
 
-pub struct ChunkBuilder<'a> {
-    leaf: &'a Leaf,
+pub struct ChunkBuilder {
+    leaf: Leaf,
     codec: Compression,
     data: TrackedWrite<Vec<u8>>,
     uncompressed_size: usize,
@@ -44,10 +44,17 @@ pub struct ChunkBuilder<'a> {
     encodings: BTreeMap<(PageType, Encoding), i32>,
 }
 
-impl<'a> ChunkBuilder<'a> {
-    pub fn new(leaf: &'a Leaf, codec: Compression, expected_bytes: usize) -> Self {
+impl ChunkBuilder {
+    pub fn new(leaf: &Leaf, codec: Compression, expected_bytes: usize) -> Self {
         let data = TrackedWrite::new(Vec::with_capacity(expected_bytes));
-        Self { leaf, codec, data, uncompressed_size: 0, pages: Vec::new(), encodings: BTreeMap::new() }
+        Self {
+            leaf: leaf.clone(),
+            codec,
+            data,
+            uncompressed_size: 0,
+            pages: Vec::new(),
+            encodings: BTreeMap::new(),
+        }
     }
 
     pub fn add(&mut self, body: &[u8], encoding: Encoding, facts: PageFacts) -> Result<()> {
@@ -99,6 +106,10 @@ impl<'a> ChunkBuilder<'a> {
         Ok(())
     }
 
+    pub fn bytes(&self) -> usize {
+        self.data.bytes_written()
+    }
+
     pub fn uses_dictionary(&self) -> bool {
         self.encodings.contains_key(&(PageType::DATA_PAGE, Encoding::RLE_DICTIONARY))
     }
@@ -148,7 +159,7 @@ impl<'a> ChunkBuilder<'a> {
             .set_total_uncompressed_size(self.uncompressed_size as i64)
             .set_dictionary_page_offset(self.uses_dictionary().then_some(0))
             .set_data_page_offset(head.bytes_written() as i64)
-            .set_statistics(summary.to_footer(self.leaf))
+            .set_statistics(summary.to_footer(&self.leaf))
             .build()?;
         let description = ColumnCloseResult {
             bytes_written: offset as u64,
@@ -172,7 +183,7 @@ impl<'a> ChunkBuilder<'a> {
                 index.append(true, Vec::new(), Vec::new(), summary.nulls as i64);
                 continue;
             }
-            let Some((min, max)) = summary.stored_bounds(self.leaf) else { return Ok(None) };
+            let Some((min, max)) = summary.stored_bounds(&self.leaf) else { return Ok(None) };
             if let Some((last_min, last_max)) = previous.replace((min.clone(), max.clone())) {
                 let steps = [order.compare(&last_min, &min), order.compare(&last_max, &max)];
                 ascending &= steps.iter().all(|step| step.is_le());

@@ -15,7 +15,7 @@ pub struct Limits {
     pub dictionary_bytes: usize,
 }
 
-pub struct PendingPage<'a, V> {
+pub struct PendingPage<V> {
     pub values: V,
     pub limits: Limits,
     pub max: MaxLevels,
@@ -28,11 +28,11 @@ pub struct PendingPage<'a, V> {
     /// The number of entries that pages can refer to, once no more are taken.
     closed_at: Option<usize>,
     body: Vec<u8>,
-    pub output: ChunkBuilder<'a>,
+    pub output: ChunkBuilder,
 }
 
-impl<'a, V: Values> PendingPage<'a, V> {
-    pub fn new(values: V, format: &Format, leaf: &'a Leaf, max: MaxLevels, expected_bytes: usize) -> Self {
+impl<V: Values> PendingPage<V> {
+    pub fn new(values: V, format: &Format, leaf: &Leaf, max: MaxLevels, expected_bytes: usize) -> Self {
         let limits = Limits {
             page_rows: format.properties.data_page_row_count_limit(),
             page_bytes: format.properties.data_page_size_limit(),

@@ -18,7 +18,7 @@ pub struct Verbatim<'a> {
     is_whole_page: bool,
 }
 
-impl<V: Values> Merger<'_, V> {
+impl<V: Values> Merger<V> {
     pub(super) fn verbatim_page<'p>(&self, page: &Page<'p>) -> Option<Verbatim<'p>> {
         let (levels, is_whole_page) = match page.header.kind {
             _ if page.header.encoding != Encoding::Plain => return None,

@@ -10,6 +10,7 @@ use parquet::arrow::arrow_writer::{ArrowColumnWriter, compute_leaves};
 
 use crate::chunk::{Chunk, Content, RowGroup, Summary, is_sound_index};
 use crate::format::Format;
+use crate::merge::{FlatEncoder, flat_encoder};
 use crate::value::Order;
 use crate::{Result, pool};
 
@@ -20,6 +21,8 @@ const SLAB_BYTES: u64 = 16 << 20;
 pub(crate) struct ColumnEncoder {
     format: Arc<Format>,
     column: usize,
+    /// Takes the place of the writers, for the commonest kinds of column.
+    flat: Option<Box<dyn FlatEncoder>>,
     writers: Vec<ArrowColumnWriter>,
     /// For each leaf of floats. Footers have no NaN counts, and do not tell the two zeros apart.
     floats: Vec<Summary>,
@@ -31,6 +34,7 @@ impl ColumnEncoder {
         let encoder = |(column, leaves): (usize, usize)| Self {
             format: format.clone(),
             column,
+            flat: flat_encoder(format, column),
             writers: writers.by_ref().take(leaves).collect(),
             floats: vec![Summary::default(); leaves],
         };
@@ -39,6 +43,9 @@ impl ColumnEncoder {
 
     /// `array` has the column's storage type.
     pub fn write(&mut self, array: &ArrayRef) -> Result<()> {
+        if let Some(flat) = &mut self.flat {
+            return Ok(flat.write(array)?);
+        }
         let leaves = compute_leaves(self.format.arrow.field(self.column), array)?;
         for (writer, leaf) in self.writers.iter_mut().zip(&leaves) {
             writer.write(leaf)?;
@@ -48,6 +55,9 @@ impl ColumnEncoder {
     }
 
     pub fn finish(self) -> Result<Vec<Chunk>> {
+        if let Some(flat) = self.flat {
+            return Ok(vec![flat.finish()?]);
+        }
         let leaves = &self.format.leaves[self.format.columns[self.column].leaves.clone()];
         let mut chunks = Vec::new();
         for ((writer, floats), leaf) in self.writers.into_iter().zip(self.floats).zip(leaves) {
@@ -75,7 +85,8 @@ impl ColumnEncoder {
     }
 
     fn bytes(&self) -> u64 {
-        self.writers.iter().map(|writer| writer.get_estimated_total_bytes() as u64).sum()
+        let by_leaf = || self.writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum();
+        self.flat.as_ref().map_or_else(by_leaf, |flat| flat.bytes()) as u64
     }
 }
 

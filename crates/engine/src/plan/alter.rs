@@ -4,6 +4,7 @@ use bergsql_catalog::{Action, TableName};
 use bergsql_syntax::{self as syntax, AlterTable, Name, Position, RefKind, RefMode, SetRef, TableChange};
 use bergsql_table::Table;
 use bergsql_table::alter::{ColumnEdit, Edit, Expectation, PartitionEdit, Placement, RefAction, RefEdit};
+use bergsql_table::orphans::Neighbours;
 
 use super::optimize::check_strategy;
 use super::step::Step;
@@ -37,7 +38,16 @@ impl Planner {
         }
         let (label, activity) =
             (format!("table={}, changes={}", table.name(), edits.len()), self.activity.clone());
-        Ok(Step::effect(("AlterTableExec", label), async move { Ok(table.alter(edits, &activity).await?) }))
+        let engine = self.session.engine.clone();
+        Ok(Step::effect(("AlterTableExec", label), async move {
+            if edits.iter().any(|edit| matches!(edit, Edit::Adopt)) {
+                Neighbours::of(&engine.0.catalogs, &engine.0.environment)
+                    .await?
+                    .check_may_adopt(&table)
+                    .await?;
+            }
+            Ok(table.alter(edits, &activity).await?)
+        }))
     }
 
     async fn rename(&self, old: &Name, name: &Name) -> Result<Physical> {

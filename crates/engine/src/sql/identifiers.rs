@@ -11,15 +11,19 @@ use itertools::Itertools;
 
 /// `tables` are the names and schemas of the tables that `node` uses.
 pub(super) fn respell<'a>(node: &mut impl VisitMut, tables: impl Iterator<Item = (&'a str, SchemaRef)>) {
-    let mut names = BTreeSet::new();
+    let (mut names, mut columns) = (BTreeSet::new(), Columns::new());
     for (table, schema) in tables {
         names.insert(table.to_owned());
         schema.fields().iter().for_each(|field| collect_names(field, &mut names));
+        columns
+            .entry(table.to_lowercase())
+            .or_default()
+            .extend(schema.fields().iter().map(|field| field.name().clone()));
     }
     let mut known = names.into_iter().into_group_map_by(|name| name.to_lowercase());
     known.retain(|folded, spellings| spellings.iter().any(|spelling| spelling != folded));
     if !known.is_empty() {
-        let _ = node.visit(&mut Respeller(known));
+        let _ = node.visit(&mut Respeller { known, columns, scopes: Vec::new() });
     }
 }
 
@@ -32,17 +36,77 @@ fn collect_names(field: &Field, names: &mut BTreeSet<String>) {
     }
 }
 
-/// The stored spellings of each name, by its lower case. Aliases are respelt along with the names
-/// that refer to them, or the two would no longer match.
-struct Respeller(HashMap<String, Vec<String>>);
+/// The columns that each relation may have, by its name in lower case.
+type Columns = HashMap<String, BTreeSet<String>>;
+
+/// Aliases are respelt along with the names that refer to them, or the two would no longer match.
+struct Respeller {
+    /// The stored spellings of each name, by its lower case.
+    known: HashMap<String, Vec<String>>,
+    /// Of tables and CTEs.
+    columns: Columns,
+    /// One table may have `ID` and another `id`, and then the nearest FROM clause decides.
+    scopes: Vec<Columns>,
+}
+
+fn folded_last(name: &ObjectName) -> String {
+    name.0.last().and_then(ObjectNamePart::as_ident).map(|last| last.value.to_lowercase()).unwrap_or_default()
+}
+
+fn choose<'a>(spellings: impl Iterator<Item = &'a String>, ident: &mut Ident) {
+    let written = Spelling { text: ident.value.clone(), exact: false };
+    if ident.quote_style.is_none()
+        && let spellings = spellings.unique().collect_vec()
+        && let Ok(Some(position)) = written.find(spellings.iter().map(|spelling| spelling.as_str()))
+    {
+        (ident.value, ident.quote_style) = (spellings[position].clone(), Some('"'));
+    }
+}
 
 impl Respeller {
-    fn ident(&self, ident: &mut Ident) {
-        let written = Spelling { text: ident.value.clone(), exact: false };
-        if let (None, Some(spellings)) = (ident.quote_style, self.0.get(&ident.value.to_lowercase()))
-            && let Ok(Some(position)) = written.find(spellings.iter().map(String::as_str))
+    fn columns_in(&self, node: &impl Visit) -> BTreeSet<String> {
+        let mut found = BTreeSet::new();
+        let _ = visit_relations(node, |name| {
+            found.extend(self.columns.get(&folded_last(name)).into_iter().flatten().cloned());
+            ControlFlow::<()>::Continue(())
+        });
+        found
+    }
+
+    fn enter(&mut self, from: &[TableWithJoins]) {
+        let mut scope = Columns::new();
+        for relation in from
+            .iter()
+            .flat_map(|table| table.joins.iter().map(|join| &join.relation).chain([&table.relation]))
         {
-            (ident.value, ident.quote_style) = (spellings[position].clone(), Some('"'));
+            let name = super::qualifier(relation).map(|parts| folded_last(&parts.into())).unwrap_or_default();
+            scope.entry(name).or_default().extend(self.columns_in(relation));
+        }
+        self.scopes.push(scope);
+    }
+
+    fn ident(&self, ident: &mut Ident) {
+        self.column(None, ident);
+    }
+
+    fn column(&self, relation: Option<&String>, ident: &mut Ident) {
+        let Some(spellings) = self.known.get(&ident.value.to_lowercase()) else { return };
+        for scope in self.scopes.iter().rev() {
+            let meant = scope.iter().filter(|(name, _)| relation.is_none_or(|relation| relation == *name));
+            choose(
+                meant
+                    .flat_map(|(_, columns)| spellings.iter().filter(|spelling| columns.contains(*spelling))),
+                ident,
+            );
+        }
+        choose(spellings.iter(), ident);
+    }
+
+    fn path(&self, idents: &mut [Ident]) {
+        let mut before = None;
+        for ident in idents {
+            self.column(before.as_ref(), ident);
+            before = Some(ident.value.to_lowercase());
         }
     }
 
@@ -76,15 +140,28 @@ impl VisitorMut for Respeller {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        query
-            .with
-            .iter_mut()
-            .flat_map(|with| &mut with.cte_tables)
-            .for_each(|cte| self.alias(&mut cte.alias));
+        for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            self.alias(&mut cte.alias);
+            let columns = self.columns_in(&cte.query);
+            self.columns.entry(cte.alias.name.value.to_lowercase()).or_default().extend(columns);
+        }
+        // For its ORDER BY.
+        self.enter(query.body.as_select().map_or(&[], |select| &select.from));
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.scopes.pop();
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<()> {
+        self.scopes.pop();
         ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        self.enter(&select.from);
         for item in &mut select.projection {
             match item {
                 SelectItem::ExprWithAlias { alias, .. } => self.ident(alias),
@@ -120,7 +197,7 @@ impl VisitorMut for Respeller {
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         match expr {
             Expr::Identifier(ident) => self.ident(ident),
-            Expr::CompoundIdentifier(idents) => idents.iter_mut().for_each(|ident| self.ident(ident)),
+            Expr::CompoundIdentifier(idents) => self.path(idents),
             _ => {}
         }
         ControlFlow::Continue(())

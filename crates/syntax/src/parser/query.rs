@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    Expr, FunctionArguments, Query, Select, SetExpr, TableFactor, TableFunctionArgs, VisitMut, VisitorMut,
+    BinaryOperator, Expr, FunctionArguments, Query, Select, SetExpr, TableFactor, TableFunctionArgs, Value,
+    VisitMut, VisitorMut,
 };
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
@@ -93,6 +94,11 @@ impl VisitorMut for Review {
             .map_break(|error| error.with_hint("use CREATE TABLE ... AS SELECT"))
     }
 
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SyntaxError> {
+        release_connective(expr);
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<SyntaxError> {
         match factor {
             TableFactor::Table { name, partitions, sample, with_hints, with_ordinality, .. } => {
@@ -114,6 +120,27 @@ impl VisitorMut for Review {
             },
             _ => ControlFlow::Continue(()),
         }
+    }
+}
+
+/// sqlparser reads `a IS DISTINCT FROM b AND c` as if `b AND c` stood in parentheses. This lifts the AND
+/// or OR over each operator that binds more tightly.
+fn release_connective(expr: &mut Expr) {
+    let last = match expr {
+        Expr::IsDistinctFrom(_, last)
+        | Expr::IsNotDistinctFrom(_, last)
+        | Expr::UnaryOp { expr: last, .. } => last,
+        Expr::BinaryOp { op, right, .. } if *op != BinaryOperator::Or => right,
+        _ => return,
+    };
+    let nothing = || Expr::value(Value::Null);
+    match std::mem::replace(&mut **last, nothing()) {
+        Expr::BinaryOp { left, op: op @ (BinaryOperator::And | BinaryOperator::Or), right } => {
+            *last = left;
+            release_connective(expr);
+            *expr = Expr::BinaryOp { left: std::mem::replace(expr, nothing()).into(), op, right };
+        }
+        other => **last = other,
     }
 }
 

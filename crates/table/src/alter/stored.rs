@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::tree;
 use crate::deletes::Resolver;
-use crate::expiry::listed_manifests;
+use crate::manifest::listed_manifests;
 use crate::table::Version;
 use crate::{Activity, Error, Result, Table};
 

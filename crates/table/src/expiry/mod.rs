@@ -12,7 +12,7 @@ use iceberg::{TableRequirement, TableUpdate};
 use crate::commit::{Attempt, Operation};
 use crate::deletion::{Deleted, Doomed, Garbage, owner_test};
 use crate::{Activity, Result, Table};
-pub(crate) use reach::{listed_manifests, live_entries, own_files};
+pub(crate) use reach::own_files;
 pub use retention::{Options, Policy, Retention};
 pub(crate) use retention::{ancestors, instant};
 

@@ -5,13 +5,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use bergsql_storage::{Location, Storage};
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use bergsql_datafile::pool;
+use bergsql_storage::{BULK_FILES, Location, Storage};
+use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::SnapshotRef;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use crate::deletion::{Doomed, FileKind, Garbage};
-use crate::manifest::{DataFile, Entry, Manifest, PARALLEL_READS};
+use crate::manifest::{DataFile, Entry, listed_manifests, live_entries};
 use crate::{Activity, Error, Result, Table, Unit};
 
 /// The candidates for deletion, by file name: one file can have several paths through links.
@@ -71,11 +72,9 @@ pub(super) async fn garbage(table: &Table, expired: HashSet<i64>, activity: &Act
     activity.begin("reading manifests", (kept_manifests.len() + old_manifests.len()) as u64, Unit::Files);
 
     let mut candidates = Candidates::default();
-    let own = stream::iter(own_files(table, &going)).map(|(kind, location)| async move {
-        Result::<_>::Ok((kind, storage.size(&location).await?.unwrap_or(0), location))
-    });
-    for (kind, size, location) in own.buffered(PARALLEL_READS).boxed().try_collect::<Vec<_>>().await? {
-        candidates.add(kind, location, size);
+    let (kinds, own): (Vec<_>, Vec<_>) = own_files(table, &going).into_iter().unzip();
+    for (kind, size, location) in izip!(kinds, sizes(storage, own.clone()).await?, own) {
+        candidates.add(kind, location, size.unwrap_or(0));
     }
     for manifest in old_manifests.values() {
         candidates.add(FileKind::Manifest, manifest.location.clone(), manifest.length.max(0) as u64);
@@ -94,9 +93,10 @@ pub(super) async fn garbage(table: &Table, expired: HashSet<i64>, activity: &Act
     while let Some(mut entries) = read.try_next().await? {
         entries.retain(|entry| checked.insert(entry.file.location.clone()));
         entries.iter().for_each(|entry| candidates.spare(&entry.file.location, &mut namesakes));
-        let checks =
-            stream::iter(entries).map(|entry| async move { check_whole(storage, &entry.file).await });
-        checks.buffer_unordered(PARALLEL_READS).boxed().try_collect::<()>().await?;
+        let found = sizes(storage, entries.iter().map(|entry| entry.file.location.clone()).collect()).await?;
+        for (entry, size) in entries.iter().zip(found) {
+            check_whole(storage, &entry.file, size).await?;
+        }
     }
     let files = candidates.without_aliases_of(namesakes, storage).await?;
     Ok(Garbage { files, cleared: staying.iter().map(|snapshot| snapshot.snapshot_id()).collect() })
@@ -122,42 +122,15 @@ pub(crate) fn own_files(table: &Table, snapshots: &[SnapshotRef]) -> Vec<(FileKi
     files.filter_map(|(kind, path)| Some((kind, Location::new(path?)))).collect()
 }
 
-pub(crate) async fn listed_manifests(
-    table: &Table,
-    snapshots: &[SnapshotRef],
-    activity: &Activity,
-) -> Result<HashMap<Location, Manifest>> {
-    let lists =
-        stream::iter(snapshots.to_vec()).map(|snapshot| async move { table.manifests_of(&snapshot).await });
-    let (mut lists, mut all) = (lists.buffer_unordered(PARALLEL_READS).boxed(), HashMap::new());
-    while let Some(list) = lists.try_next().await? {
-        for manifest in list {
-            if !all.contains_key(&manifest.location) {
-                all.insert(manifest.location.clone(), manifest);
-            }
-        }
-        activity.advance(1);
-    }
-    Ok(all)
-}
-
-/// Read past the cache, so that memory holds a few manifests and not the table's whole history.
-pub(crate) fn live_entries<'a>(
-    table: &'a Table,
-    manifests: HashMap<Location, Manifest>,
-    activity: &'a Activity,
-) -> impl Stream<Item = Result<Vec<Entry>>> + Send + 'a {
-    let read = move |manifest: Manifest| async move {
-        let entries = table.read_entries(&manifest).await?;
-        activity.advance(1);
-        Ok(entries.into_iter().filter(Entry::is_live).collect_vec())
-    };
-    stream::iter(manifests.into_values()).map(read).buffer_unordered(PARALLEL_READS).boxed()
+/// `None` for each that is missing.
+async fn sizes(storage: &dyn Storage, files: Vec<Location>) -> Result<Vec<Option<u64>>> {
+    let bulks = stream::iter(files).chunks(BULK_FILES).map(|files| storage.size_each(files));
+    Ok(bulks.buffered(2 * pool::threads()).boxed().concat().await.into_iter().try_collect()?)
 }
 
 /// If a file that stays is lost, the snapshots about to expire may hold the only copy of its rows.
-async fn check_whole(storage: &dyn Storage, file: &DataFile) -> Result<()> {
-    let cause = match storage.size(&file.location).await? {
+async fn check_whole(storage: &dyn Storage, file: &DataFile, size: Option<u64>) -> Result<()> {
+    let cause = match size {
         None => "it is missing".into(),
         Some(size) if size >= file.size || !file.format.eq_ignore_ascii_case("parquet") => return Ok(()),
         Some(size) => {

@@ -41,7 +41,7 @@ impl Import {
         let below = |file: &Listed| {
             file.location.bare_path().strip_prefix(folder.bare_path()).unwrap_or_default().to_owned()
         };
-        let mut listed = table.environment.storage.list(folder).try_concat().await?;
+        let mut listed = table.environment.storage.list(folder, None).try_concat().await?;
         listed.retain(|file| {
             !below(file).split('/').any(|part| part.starts_with(['.', '_']) && !part.contains('='))
         });

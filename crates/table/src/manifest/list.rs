@@ -37,6 +37,11 @@ impl Manifest {
         (self.location.clone(), self.sequence_number, self.first_row_id)
     }
 
+    /// Zero if the list does not tell.
+    pub(super) fn data_files(&self) -> i64 {
+        self.counts.filter(|_| !self.holds_deletes).map_or(0, |counts| counts.live_files())
+    }
+
     /// The description of a manifest that an early snapshot names without a list.
     pub fn unlisted(location: Location, content: &[u8], snapshot_id: i64) -> Result<Self> {
         let spec_id =
@@ -97,6 +102,38 @@ pub fn decode_list(content: &[u8]) -> Result<Vec<Manifest>> {
         Ok(())
     })?;
     Ok(manifests)
+}
+
+/// A list mostly repeats the one before it, byte for byte. This decodes only what it has not met.
+#[derive(Default)]
+pub struct ListReader {
+    /// The live data files of each record.
+    seen: foldhash::HashMap<Box<[u8]>, i64>,
+    pub manifests: Vec<Manifest>,
+}
+
+impl ListReader {
+    /// Returns the number of live data files in the list.
+    pub fn add(&mut self, content: &[u8]) -> Result<i64> {
+        let mut total = 0_i64;
+        Container::open(content, schema::id_by_name)?.read(|input, shape, _| {
+            let start = input.rest;
+            input.skip(shape)?;
+            let record = &start[..start.len() - input.rest.len()];
+            total = total.saturating_add(match self.seen.get(record) {
+                Some(files) => *files,
+                None => {
+                    let manifest = decode_manifest_file(&mut Decoder { rest: record }, shape)?;
+                    let files = manifest.data_files();
+                    self.seen.insert(record.into(), files);
+                    self.manifests.push(manifest);
+                    files
+                }
+            });
+            Ok(())
+        })?;
+        Ok(total)
+    }
 }
 
 fn decode_manifest_file(input: &mut Decoder, shape: &Shape) -> Result<Manifest> {

@@ -3,6 +3,7 @@
 //! The numbers in `match` arms and schemas are the field ids of the Iceberg specification.
 
 mod entry;
+mod history;
 mod list;
 mod metrics;
 mod read;
@@ -18,6 +19,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use iceberg::spec::Snapshot;
 
 pub use entry::{Content, DataFile, Entry, FileKey, Status};
+pub(crate) use history::{listed_manifests, live_entries};
 pub use list::{Counts, Manifest, ManifestKey, PartitionSummary, encode_list};
 pub use metrics::Metrics;
 pub use write::{deal, write_manifests};
@@ -43,9 +45,21 @@ pub struct Cache {
 }
 
 fn data_files(manifests: &[Manifest]) -> i64 {
-    let counts =
-        manifests.iter().filter(|manifest| !manifest.holds_deletes).filter_map(|manifest| manifest.counts);
-    counts.fold(0, |total, counts| total.saturating_add(counts.live_files()))
+    manifests.iter().map(Manifest::data_files).fold(0, i64::saturating_add)
+}
+
+fn stated_data_files(snapshot: &Snapshot) -> i64 {
+    snapshot
+        .summary()
+        .additional_properties
+        .get("total-data-files")
+        .and_then(|count| count.parse().ok())
+        .unwrap_or(0)
+}
+
+fn entries_in(content: &[u8], manifest: &Manifest, partitioning: &Partitioning) -> Result<Vec<Entry>> {
+    let damaged = |cause| Error::Damaged { what: "manifest", location: manifest.location.clone(), cause };
+    read::decode_manifest(content, manifest, partitioning).map_err(damaged)
 }
 
 impl Table {
@@ -65,8 +79,7 @@ impl Table {
         let mut manifests = pool::run(move || list::decode_list(&content)).await.map_err(damaged)?;
 
         // A list cut between two blocks is still valid Avro. Only the snapshot's own total can tell.
-        let stated = snapshot.summary().additional_properties.get("total-data-files");
-        let stated = stated.and_then(|count| count.parse::<i64>().ok()).unwrap_or(0);
+        let stated = stated_data_files(snapshot);
         if data_files(&manifests) < stated && self.properties().flag(CHECK_TOTALS)? != Some(false) {
             for manifest in &mut manifests {
                 manifest.counts = Some(Counts::of(&self.read_entries(manifest).await?));
@@ -98,10 +111,7 @@ impl Table {
         let partitioning = Partitioning::of_spec(self.metadata(), manifest.spec_id)?;
         let content = self.environment.storage.read(&manifest.location).await?;
         let (is_small, manifest) = (content.len() < SMALL_MANIFEST_BYTES, manifest.clone());
-        let decode = move || {
-            let entries = read::decode_manifest(&content, &manifest, &partitioning);
-            entries.map_err(|cause| Error::Damaged { what: "manifest", location: manifest.location, cause })
-        };
+        let decode = move || entries_in(&content, &manifest, &partitioning);
         if is_small { decode() } else { pool::run(decode).await }
     }
 

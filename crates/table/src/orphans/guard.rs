@@ -55,8 +55,8 @@ impl Neighbours {
         Ok(Self { tables, databases })
     }
 
-    /// Refuses a `folder` that any but `table` keeps files in.
-    pub(super) fn check_apart(&self, table: Option<&Table>, folder: &Location) -> Result<()> {
+    /// A table other than `table` that keeps files in `folder`.
+    fn sharer(&self, table: Option<&Table>, folder: &Location) -> Option<String> {
         let is_other = |catalog: &str, name: &TableName| {
             table.is_none_or(|table| catalog != table.catalog.name() || name != table.name())
         };
@@ -65,13 +65,31 @@ impl Neighbours {
             theirs.iter().any(|own| own.is_within(folder))
                 || theirs[1..].iter().any(|own| folder.is_inside(own))
         };
-        match self.tables.iter().find(|(catalog, name, folders)| is_other(catalog, name) && meets(folders)) {
-            Some((catalog, name, _)) => Err(Error::invalid_with_hint(
-                format!("cannot delete from {folder}: table {catalog}.{name} keeps files there too"),
+        let found =
+            self.tables.iter().find(|(catalog, name, folders)| is_other(catalog, name) && meets(folders));
+        found.map(|(catalog, name, _)| format!("{catalog}.{name}"))
+    }
+
+    pub(super) fn check_apart(&self, table: Option<&Table>, folder: &Location) -> Result<()> {
+        self.sharer(table, folder).map_or(Ok(()), |other| {
+            Err(Error::invalid_with_hint(
+                format!("cannot delete from {folder}: table {other} keeps files there too"),
                 "nothing was deleted; a folder below it that is this table's alone can be named with LOCATION",
-            )),
-            None => Ok(()),
-        }
+            ))
+        })
+    }
+
+    pub async fn check_may_adopt(&self, table: &Table) -> Result<()> {
+        let folder = table.environment.storage.resolve(&table.state.location()).await?;
+        self.sharer(Some(table), &folder).map_or(Ok(()), |other| {
+            Err(Error::invalid_with_hint(
+                format!(
+                    "{} cannot adopt the files in {folder}: table {other} uses that folder too",
+                    table.name()
+                ),
+                format!("if {other} is no longer needed, DROP it without PURGE"),
+            ))
+        })
     }
 }
 

@@ -8,6 +8,8 @@ mod purge;
 mod reach;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bergsql_storage::{Listed, Location};
 use futures::TryStreamExt;
@@ -100,17 +102,24 @@ impl Table {
         // Another table that shares the location shows by its metadata, wherever the search is.
         for folder in [self.state.location().join("metadata"), self.state.metadata_folder()].iter().unique() {
             if !storage.resolve(folder).await?.is_within(&root) {
-                let mut pages = storage.list(folder);
+                let mut pages = storage.list(folder, None);
                 while let Some(page) = pages.try_next().await? {
                     guard.inspect(&page).await?;
                 }
             }
         }
-        let (mut pages, mut listed_files) = (storage.list(&root), 0);
+        let (known, listed) = (reachable.test(), Arc::new(AtomicU64::new(0)));
+        let skip = {
+            let listed = listed.clone();
+            move |file: &Location| {
+                listed.fetch_add(1, Relaxed);
+                known(file)
+            }
+        };
+        let (mut pages, mut listed_files) = (storage.list(&root, Some(Arc::new(skip))), 0);
         activity.begin("listing files", 0, Unit::Files);
-        while let Some(mut page) = pages.try_next().await? {
-            let count = page.len() as u64;
-            page.retain(|file| file.is_link || !reachable.has(&file.location));
+        while let Some(page) = pages.try_next().await? {
+            let count = listed.swap(0, Relaxed);
             listed_files += count;
             guard.inspect(&page).await?;
             for Listed { location, size, .. } in page
@@ -160,7 +169,8 @@ impl Orphans {
             self.table.check_owns_files("remove orphan files of")?;
             self.reachable.extend(&self.table, &Activity::default()).await?;
             let mut batch = batch?;
-            batch.retain(|file| !self.reachable.has(&file.location));
+            let known = self.reachable.test();
+            batch.retain(|file| !known(&file.location));
             batch.iter().try_for_each(|file| self.reachable.check_no_twin(&file.location))?;
             activity.begin("deleting files", batch.len() as u64, Unit::Files);
             each(&batch);

@@ -36,7 +36,7 @@ impl Purge {
         let (location, mut files) = (table.state.location(), Vec::new());
         let root = storage.resolve(&location).await?;
         neighbours.check_apart(Some(table), &root)?;
-        let (mut guard, mut pages) = (Guard::new(table, &root, neighbours, false), storage.list(&root));
+        let (mut guard, mut pages) = (Guard::new(table, &root, neighbours, false), storage.list(&root, None));
         while let Some(mut page) = pages.try_next().await? {
             let as_named = |real: &Location| {
                 location.join(real.bare_path()[root.bare_path().len()..].trim_start_matches('/'))

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use bergsql_storage::{Location, Storage};
 use foldhash::quality::RandomState;
@@ -9,7 +10,8 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use crate::deletion::{Doomed, FileKind};
-use crate::expiry::{listed_manifests, live_entries, own_files};
+use crate::expiry::own_files;
+use crate::manifest::{listed_manifests, live_entries};
 use crate::{Activity, Error, Result, Table, Unit};
 
 /// Goes through a table's files, and when it is given a later version, through those that are new.
@@ -82,12 +84,16 @@ pub(super) struct Reachable {
     root: Location,
     walk: Walk,
     /// Two files that hash alike can only keep an orphan.
-    hashes: HashSet<u64, RandomState>,
+    hashes: Arc<HashSet<u64, RandomState>>,
     hasher: RandomState,
-    /// Each local folder as it is spelt, and as it really is.
-    folders: HashMap<String, Location>,
+    /// Each local folder as it is spelt, and as it really is if that is in `root`.
+    folders: HashMap<String, Option<Location>, RandomState>,
     /// One file outside `root` for the hash of each path without scheme and host.
     elsewhere: HashMap<u64, Location>,
+}
+
+fn hash(hasher: &RandomState, folder: &str, name: &str) -> u64 {
+    hasher.hash_one((Location::bare(folder), name))
 }
 
 impl Reachable {
@@ -103,19 +109,17 @@ impl Reachable {
         Ok(())
     }
 
-    fn hash(&self, folder: &str, name: &str) -> u64 {
-        self.hasher.hash_one((Location::bare(folder), name))
-    }
-
-    pub fn has(&self, listed: &Location) -> bool {
-        self.hashes.contains(&self.hash(listed.folder(), listed.file_name()))
+    /// Whether the table has a listed file, as far as is known now.
+    pub fn test(&self) -> impl Fn(&Location) -> bool + Send + Sync + use<> {
+        let (hashes, hasher) = (self.hashes.clone(), self.hasher.clone());
+        move |listed| hashes.contains(&hash(&hasher, listed.folder(), listed.file_name()))
     }
 
     /// Stops at a file that the table may know under another scheme or host.
     pub fn check_no_twin(&self, listed: &Location) -> Result<()> {
         match self
             .elsewhere
-            .get(&self.hash(listed.folder(), listed.file_name()))
+            .get(&hash(&self.hasher, listed.folder(), listed.file_name()))
             .filter(|known| !known.shares_store_with(listed))
         {
             Some(known) => Err(Error::invalid(format!(
@@ -128,6 +132,7 @@ impl Reachable {
 
 impl Visitor for Reachable {
     async fn visit(&mut self, files: Vec<Doomed>, storage: &dyn Storage) -> Result<()> {
+        let hashes = Arc::make_mut(&mut self.hashes);
         for Doomed { location, .. } in files {
             let is_local = location.local_path().map(std::path::Path::is_absolute);
             if is_local == Some(false) && !location.as_str().contains("://") {
@@ -136,22 +141,18 @@ impl Visitor for Reachable {
                 )));
             }
             if is_local == Some(true) && !self.folders.contains_key(location.folder()) {
-                self.folders.insert(
-                    location.folder().into(),
-                    storage.resolve(&Location::new(location.folder())).await?,
-                );
+                let real = storage.resolve(&Location::new(location.folder())).await?;
+                self.folders.insert(location.folder().into(), real.is_within(&self.root).then_some(real));
             }
-            let real_folder =
-                self.folders.get(location.folder()).filter(|folder| folder.is_within(&self.root));
-            if let Some(folder) = real_folder {
-                self.hashes.insert(self.hash(folder.as_str(), location.file_name()));
+            if let Some(Some(folder)) = self.folders.get(location.folder()) {
+                hashes.insert(hash(&self.hasher, folder.as_str(), location.file_name()));
                 continue;
             }
             // From outside, the file itself may be a link that leads in.
             let real = if is_local == Some(true) { storage.resolve(&location).await? } else { location };
-            let hash = self.hash(real.folder(), real.file_name());
+            let hash = hash(&self.hasher, real.folder(), real.file_name());
             if real.is_inside(&self.root) {
-                self.hashes.insert(hash);
+                hashes.insert(hash);
             } else if real.bare_path().starts_with(self.root.bare_path()) {
                 self.elsewhere.insert(hash, real);
             }

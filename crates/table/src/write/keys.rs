@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, LargeBinaryArray, LargeBinaryBuilder, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
-use arrow::row::{RowConverter, Rows, SortField};
+use arrow::row::{RowConverter, SortField};
 use bergsql_datafile::storage_type;
 use iceberg::spec::{NestedFieldRef, NullOrder, SortDirection, Transform};
 
@@ -34,7 +34,7 @@ pub(super) struct Keys {
 /// A batch and the keys of its rows.
 pub(super) struct Keyed {
     pub batch: RecordBatch,
-    pub keys: Rows,
+    pub keys: LargeBinaryArray,
 }
 
 impl Keys {
@@ -82,18 +82,26 @@ impl Keys {
         let terms = self.terms.iter().map(|(path, transform)| apply(*transform, &column_at(&batch, path)?));
         let curve = self.curve.iter().map(|curve| Ok(Arc::new(curve.values(&batch)?) as _));
         let keys = self.converter.convert_columns(&terms.chain(curve).collect::<Result<Vec<_>>>()?)?;
-        Ok(Keyed { batch, keys })
+        let mut bytes = LargeBinaryBuilder::with_capacity(keys.num_rows(), keys.lengths().sum());
+        keys.iter().for_each(|key| bytes.append_value(key));
+        Ok(Keyed { batch, keys: bytes.finish() })
     }
 }
 
 impl Keyed {
     pub fn key(&self, row: usize) -> &[u8] {
-        self.keys.row(row).data()
+        self.keys.value(row)
+    }
+
+    pub fn all_keys(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.keys.len()).map(|row| self.key(row))
     }
 
     pub fn bytes(&self) -> usize {
-        let columns =
-            self.batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0));
-        columns.sum::<usize>() + self.keys.size()
+        bytes_of(&self.batch) + self.keys.get_buffer_memory_size()
     }
+}
+
+pub(super) fn bytes_of(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum()
 }

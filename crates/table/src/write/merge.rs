@@ -70,7 +70,7 @@ pub(super) fn merge(runs: Vec<Batches>, keys: Arc<Keys>) -> Batches {
 async fn next_of(run: &mut Batches, keys: Arc<Keys>, last: Vec<u8>) -> Result<Option<Keyed>> {
     let Some(batch) = run.try_next().await? else { return Ok(None) };
     let keyed = keys.attach(batch)?;
-    let in_order = std::iter::once(&last[..]).chain(keyed.keys.iter().map(|key| key.data())).is_sorted();
+    let in_order = std::iter::once(&last[..]).chain(keyed.all_keys()).is_sorted();
     if in_order { Ok(Some(keyed)) } else { Err(Error::Unsorted) }
 }
 

@@ -5,21 +5,26 @@ use std::fs::File;
 use std::io::{BufWriter, Seek};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take, take_record_batch};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use bergsql_datafile::{Reservation, pool};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use rayon::slice::ParallelSliceMut;
 
-use super::keys::{HEAD_BYTES, Head, Keyed, Keys, head};
+use super::keys::{HEAD_BYTES, Head, Keyed, Keys, bytes_of, head};
 use super::merge::{batch_rows, merge};
 use crate::rows::Batches;
 use crate::{Error, Memory, Result};
 
 /// A sort holds this much even when others have the whole budget, or its runs would be single batches.
 const MIN_RUN_BYTES: u64 = 8 << 20;
+/// Rows are first sorted in pieces whose columns fit the CPU's cache. Gathering them in their final order
+/// then reads each piece from front to back, instead of missing the cache for every value.
+const PIECE_BYTES: usize = 8 << 20;
 /// The most runs that are open in one merge.
 const FAN_IN: usize = 64;
 
@@ -40,14 +45,15 @@ pub(super) async fn sort(
     keys: Arc<Keys>,
     memory: &Memory,
 ) -> Result<Batches> {
-    let attach = {
+    let piece_bytes = PIECE_BYTES.min(memory.spillable.bytes() as usize / 16 / pool::threads());
+    let presort = {
         let keys = keys.clone();
-        move |batch| {
+        move |batches| {
             let keys = keys.clone();
-            pool::run(move || keys.attach(batch))
+            pool::run(move || sorted_piece(batches, &keys))
         }
     };
-    let mut keyed = unsorted.map_ok(attach).try_buffered(pool::threads()).boxed();
+    let mut keyed = pieces(unsorted, piece_bytes).map_ok(presort).try_buffered(pool::threads()).boxed();
     let (mut held, mut spilled) = (Held::default(), Vec::<(u32, File)>::new());
     while let Some(batch) = keyed.try_next().await? {
         let bytes = (batch.bytes() + batch.batch.num_rows() * size_of::<Pointer>()) as u64;
@@ -83,32 +89,57 @@ pub(super) async fn sort(
     Ok(merge(sorted, keys))
 }
 
-impl Held {
-    /// Rows with equal keys stay in the order in which they came.
-    fn order(&self) -> Vec<Pointer> {
-        let (mut pointers, mut longest) =
-            (Vec::with_capacity(self.batches.iter().map(|held| held.batch.num_rows()).sum()), 0);
-        for (held, batch) in self.batches.iter().zip(0..) {
-            pointers.extend(held.keys.iter().zip(0..).map(|(key, row)| {
-                longest = key.data().len().max(longest);
-                (head(key.data()), batch, row)
-            }));
+fn pieces(rows: Batches, bytes: usize) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
+    let next = move |mut rows: stream::Fuse<Batches>| async move {
+        let (mut piece, mut size) = (Vec::new(), 0);
+        while size <= bytes
+            && let Some(batch) = rows.try_next().await?
+        {
+            size += bytes_of(&batch);
+            piece.push(batch);
         }
-        let key = |&(_, batch, row): &Pointer| self.batches[batch as usize].key(row as usize);
-        let place = |&([high, low], batch, row): &Pointer| {
-            (u128::from(high) << 64 | u128::from(low), u64::from(batch) << 32 | u64::from(row))
-        };
-        match longest <= HEAD_BYTES {
-            true => pointers.par_sort_unstable_by_key(place),
-            false => pointers.par_sort_unstable_by(|a, b| {
-                a.0.cmp(&b.0).then_with(|| key(a).cmp(key(b))).then_with(|| place(a).cmp(&place(b)))
-            }),
-        }
-        pointers
-    }
+        Ok((!piece.is_empty()).then_some((piece, rows)))
+    };
+    stream::try_unfold(rows.fuse(), next).boxed()
+}
 
+fn sorted_piece(batches: Vec<RecordBatch>, keys: &Keys) -> Result<Keyed> {
+    let piece = keys.attach(concat_batches(&batches[0].schema(), &batches)?)?;
+    drop(batches);
+    let rows =
+        UInt32Array::from_iter_values(order(std::slice::from_ref(&piece)).into_iter().map(|(_, _, row)| row));
+    Ok(Keyed {
+        batch: take_record_batch(&piece.batch, &rows)?,
+        keys: take(&piece.keys, &rows, None)?.as_binary().clone(),
+    })
+}
+
+/// Rows with equal keys stay in the order in which they came.
+fn order(batches: &[Keyed]) -> Vec<Pointer> {
+    let (mut pointers, mut longest) =
+        (Vec::with_capacity(batches.iter().map(|held| held.batch.num_rows()).sum()), 0);
+    for (held, batch) in batches.iter().zip(0..) {
+        pointers.extend(held.all_keys().zip(0..).map(|(key, row)| {
+            longest = key.len().max(longest);
+            (head(key), batch, row)
+        }));
+    }
+    let key = |&(_, batch, row): &Pointer| batches[batch as usize].key(row as usize);
+    let place = |&([high, low], batch, row): &Pointer| {
+        (u128::from(high) << 64 | u128::from(low), u64::from(batch) << 32 | u64::from(row))
+    };
+    match longest <= HEAD_BYTES {
+        true => pointers.par_sort_unstable_by_key(place),
+        false => pointers.par_sort_unstable_by(|a, b| {
+            a.0.cmp(&b.0).then_with(|| key(a).cmp(key(b))).then_with(|| place(a).cmp(&place(b)))
+        }),
+    }
+    pointers
+}
+
+impl Held {
     async fn into_sorted(self) -> Batches {
-        let (order, Self { batches, bytes, memory }) = pool::run(move || (self.order(), self)).await;
+        let (order, Self { batches, bytes, memory }) = pool::run(move || (order(&self.batches), self)).await;
         let (rows, step) = (order.len(), batch_rows(bytes as usize, order.len()));
         let shared = Arc::new((order, Vec::from_iter(batches.into_iter().map(|held| held.batch)), memory));
         let gather = move |start: usize| {

@@ -18,7 +18,7 @@ pub(in crate::plan) fn manifests_result(ManifestReport { rewritten, added }: &Ma
     let summary = if *rewritten == 0 {
         "the manifests are in order already".into()
     } else {
-        format!("{rewritten} manifests were rewritten as {added}")
+        format!("manifests replaced: {rewritten}, written: {added}")
     };
     Columns::of(&[()])
         .text("summary", |_| summary.clone())

@@ -126,7 +126,7 @@ async fn note_committed(table: &Table, transaction: &Transaction, activity: &Act
     if transaction.is_explicit {
         transaction.unpin(table).await;
         activity.notice(
-            "OPTIMIZE changes no rows, so it was committed at once and is not part of the transaction",
+            "OPTIMIZE changes no rows, so its work is committed at once and is not part of the transaction",
         );
     }
 }

@@ -1,0 +1,72 @@
+//! The memory that DataFusion's operators share.
+
+use std::fmt;
+
+use datafusion::common::Result;
+use datafusion::execution::memory_pool::{
+    FairSpillPool, GreedyMemoryPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
+
+/// Operators that can spill get fair shares of a part of it. Given all, several sorts would leave each
+/// other none of what it takes to spill.
+#[derive(Debug)]
+pub(crate) struct Pool {
+    all: GreedyMemoryPool,
+    spillable: FairSpillPool,
+}
+
+impl Pool {
+    pub fn new(bytes: usize) -> Self {
+        Self { all: GreedyMemoryPool::new(bytes), spillable: FairSpillPool::new(bytes / 3 * 2) }
+    }
+
+    fn share(&self, reservation: &MemoryReservation) -> Option<&FairSpillPool> {
+        reservation.consumer().can_spill().then_some(&self.spillable)
+    }
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.all.fmt(f)
+    }
+}
+
+impl MemoryPool for Pool {
+    fn name(&self) -> &str {
+        self.all.name()
+    }
+
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.spillable.register(consumer);
+    }
+
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        self.spillable.unregister(consumer);
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.share(reservation).inspect(|share| share.grow(reservation, bytes));
+        self.all.grow(reservation, bytes);
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.share(reservation).inspect(|share| share.shrink(reservation, bytes));
+        self.all.shrink(reservation, bytes);
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        let share = self.share(reservation);
+        share.map_or(Ok(()), |share| share.try_grow(reservation, bytes))?;
+        self.all
+            .try_grow(reservation, bytes)
+            .inspect_err(|_| _ = share.inspect(|share| share.shrink(reservation, bytes)))
+    }
+
+    fn reserved(&self) -> usize {
+        self.all.reserved()
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        self.all.memory_limit()
+    }
+}
