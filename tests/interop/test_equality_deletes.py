@@ -1,5 +1,6 @@
 """Equality deletes hide the older rows with their keys, in their partition, and no others."""
 
+from dataclasses import replace
 from decimal import Decimal
 
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pytest
 from lake import SQL_ENGINES
 from layouts import V2_COPY, V2_DELETES, V3_VECTORS, in_every_mode, in_layouts
 from samples import assorted, events, insert_events
+from testbed.bergsql import StatementError
 from testbed.equality import EqualityWriter
 from testbed.warehouse import live_files
 
@@ -193,3 +195,26 @@ def test_many_upserts_of_many_keys_are_read_and_rewritten(lake):
     assert lake.sql(query) == [{"n": count, "total": total}]
     lake.sql("DELETE FROM db.t WHERE id = 0")
     assert lake.sql(query) == [{"n": count - 1, "total": total}]
+
+
+def test_keys_that_outgrow_memory_are_joined_on_disk(lake, tmp_path):
+    def named(ids):
+        return pa.table({"id": ids, "name": [f"{n:0>200}" for n in ids]})
+
+    count = 90_000
+    writer = start(lake, named(range(count)), columns="(id BIGINT, name STRING)")
+    writer.delete(named(range(0, count, 2)), ["name"])
+    writer.upsert(named(range(0, count, 3)), ["name"])
+    query = "SELECT count(*) AS n, sum(id) AS total FROM db.t"
+    left = [n for n in range(count) if n % 2 or n % 3 == 0]
+    expected = [{"n": len(left), "total": sum(left)}]
+
+    def within_32_mb(spill_dir):
+        return replace(lake.bergsql, options=("--memory-limit=32MB", f"--spill-dir={spill_dir}"))
+
+    with pytest.raises(StatementError, match="spill"):
+        within_32_mb(tmp_path / "missing").sql(query)
+    assert within_32_mb(tmp_path).sql(query) == expected
+    within_32_mb(tmp_path).sql("OPTIMIZE TABLE db.t")
+    assert [file.content for file in live_files(lake.table())] == [0]
+    assert lake.agreed_rows(query) == expected

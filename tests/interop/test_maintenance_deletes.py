@@ -155,15 +155,15 @@ def test_well_sized_files_move_to_the_current_spec_only_when_asked(lake):
     assert_spark_carries_on(lake, rows)
 
 
-def optimize_while_spark_commits(lake, optimize, *changes):
-    """Spark's commits reach the catalog when ours is written and waits for the catalog's lock.
+def optimize_meanwhile(lake, optimize, write):
+    """The commits of `write` reach the catalog when ours is written and waits for its lock.
 
     Returns the files that OPTIMIZE had written by then.
     """
     point_at = "UPDATE iceberg_tables SET metadata_location = ?"
     planned_on = lake.table().metadata_location
-    lake.spark_sql(*changes)
-    sparks, known = lake.table().metadata_location, lake.files_on_disk()
+    write()
+    theirs, known = lake.table().metadata_location, lake.files_on_disk()
     folder = local_path(planned_on).parent
 
     connection = sqlite3.connect(database(lake.warehouse), isolation_level=None)
@@ -175,7 +175,7 @@ def optimize_while_spark_commits(lake, optimize, *changes):
             assert not running.done(), running.result()
             time.sleep(0.01)
         written = set(folder.parent.rglob("*.parquet")) - known
-        catalog.execute(point_at, [sparks])
+        catalog.execute(point_at, [theirs])
         catalog.execute("COMMIT")
         running.result()
     return written
@@ -190,12 +190,13 @@ def test_rows_that_spark_deletes_during_a_compaction_stay_deleted(lake, version,
     delete(lake, "position", [0, 1, 31, 95])
     inputs = set(paths(lake, "data_files"))
 
-    written = optimize_while_spark_commits(
-        lake,
-        f"OPTIMIZE TABLE db.t USING {using}",
-        "DELETE FROM db.t WHERE id IN (2, 29, 32, 60, 149)",
-        "UPDATE db.t SET amount = -1 WHERE id IN (3, 96)",
-    )
+    def write():
+        lake.spark_sql(
+            "DELETE FROM db.t WHERE id IN (2, 29, 32, 60, 149)",
+            "UPDATE db.t SET amount = -1 WHERE id IN (3, 96)",
+        )
+
+    written = optimize_meanwhile(lake, f"OPTIMIZE TABLE db.t USING {using}", write)
     operations = [snapshot.summary.operation.value for snapshot in lake.table().snapshots()]
     assert operations[6:9] == ["delete", "overwrite", "replace"]
     outputs = set(paths(lake, "data_files"))
@@ -207,3 +208,19 @@ def test_rows_that_spark_deletes_during_a_compaction_stay_deleted(lake, version,
     lake.expire()
     rows = without(150, [0, 1, 31, 95, 2, 29, 32, 60, 149]).to_pylist()
     assert_spark_carries_on(lake, [r | {"amount": -1} if r["id"] in (3, 96) else r for r in rows])
+
+
+@pytest.mark.parametrize("using", ["BIN_PACK", "SORT BY (amount DESC)"])
+def test_equality_deletes_that_land_during_a_compaction_apply_to_its_output(lake, using):
+    create(lake)
+    append(lake, *(range(start, start + 30) for start in range(0, 150, 30)))
+    delete(lake, "equality", [0, 31])
+
+    def write():
+        delete(lake, "equality", [2, 60, 149])
+        append(lake, [60])
+
+    written = optimize_meanwhile(lake, f"OPTIMIZE TABLE db.t USING {using}", write)
+    assert written < set(map(local_path, paths(lake, "data_files")))
+    lake.expire()
+    assert_spark_carries_on(lake, without(150, [0, 31, 2, 149]))

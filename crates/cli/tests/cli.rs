@@ -235,3 +235,12 @@ fn the_server_keeps_a_private_password_and_stops_on_sigterm() {
     let refusal = finish(serve().spawn().unwrap());
     assert!(refusal.status == 1 && refusal.stderr.contains("chmod 600"), "{refusal:?}");
 }
+
+#[test]
+fn a_script_that_leaves_its_writes_uncommitted_fails() {
+    let folder = Folder::new();
+    folder.stdout(&["-c", "CREATE NAMESPACE n; CREATE TABLE n.t (id INT); BEGIN; SELECT * FROM n.t"]);
+    let outcome = folder.run(&["-c", "BEGIN; INSERT INTO n.t VALUES (1)"]);
+    assert!(outcome.status == 1 && outcome.stderr.contains("rolled back"), "{outcome:?}");
+    assert_eq!(folder.stdout(&["--format", "csv", "-c", "SELECT count(*) AS n FROM n.t"]), "n\n0\n");
+}

@@ -4,6 +4,7 @@ use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
+use datafusion::functions::datetime::to_local_time;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, lit};
@@ -11,7 +12,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::scalar::ScalarValue;
 
 use super::convert::with_seconds;
-use super::{Conversion, arithmetic, membership};
+use super::{Conversion, arithmetic, membership, nulls, subqueries};
 
 #[derive(Debug)]
 pub(crate) struct ExactCasts;
@@ -28,6 +29,7 @@ impl AnalyzerRule for ExactCasts {
             let mended = plan.map_expressions(|expr| {
                 let name = names.save(&expr);
                 Ok(mend(expr, &schema)?
+                    .transform_data(|expr| expr.transform_up(subqueries::make_sound))?
                     .transform_data(|expr| membership::with_nulls(expr, &schema, is_filter))?
                     .update_data(|expr| name.restore(expr)))
             })?;
@@ -44,6 +46,10 @@ pub(super) fn mend(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             Expr::Cast(cast) if needs_care(cast, schema) => {
                 let exact = Conversion::Cast(cast.field.data_type().clone()).function();
                 return Ok(Transformed::yes(exact.call(vec![*cast.expr.clone()])));
+            }
+            Expr::Cast(cast) if drops_zone(cast, schema) => {
+                *cast.expr = to_local_time().call(vec![*cast.expr.clone()]);
+                true
             }
             Expr::Cast(cast) if matches!(cast.field.data_type(), DataType::Timestamp(..)) => {
                 add_seconds(&mut cast.expr)
@@ -64,7 +70,14 @@ pub(super) fn mend(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             _ => false,
         };
         Ok(Transformed::new_transformed(expr, changed))
-    })
+    })?
+    .transform_data(|expr| expr.transform_up(|expr| nulls::keep(expr, schema)))
+}
+
+/// Arrow would give the time in UTC.
+fn drops_zone(Cast { expr, field }: &Cast, schema: &DFSchema) -> bool {
+    matches!(field.data_type(), DataType::Timestamp(_, None))
+        && matches!(expr.get_type(schema), Ok(DataType::Timestamp(_, Some(zone))) if &*zone != "+00:00")
 }
 
 fn needs_care(Cast { expr, field }: &Cast, schema: &DFSchema) -> bool {

@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
@@ -14,7 +13,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::scalar::ScalarValue;
 
-use super::Conversion;
+use super::nulls::hidden;
 
 /// `only_truth_counts` says that null and false come to the same in the place of `expr`.
 pub(super) fn with_nulls(
@@ -51,8 +50,6 @@ fn spelt_out(InSubquery { expr, subquery, negated }: InSubquery) -> Result<Expr>
     let member = Expr::Column(subquery.subquery.schema().qualified_field(0).into());
     let is_unknown = any_row(member.is_null())?.or(expr.clone().is_null().and(any_row(lit(true))?));
     // Hidden from the optimiser, which would make a NOT IN of it again.
-    let is_found = Conversion::Cast(DataType::Boolean)
-        .function()
-        .call(vec![Expr::InSubquery(InSubquery::new(expr, subquery, false))]);
+    let is_found = hidden(Expr::InSubquery(InSubquery::new(expr, subquery, false)));
     when(is_found, lit(!negated)).when(is_unknown, lit(ScalarValue::Boolean(None))).otherwise(lit(negated))
 }

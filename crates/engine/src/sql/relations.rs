@@ -89,8 +89,14 @@ impl Planner {
         }
         let hidden_columns = hidden::named(query, &self.schemas);
         let unaliased = factors.iter().zip(&relations).filter(|(factor, _)| own_alias(factor).is_none());
-        let unaliased = unaliased.filter_map(|(_, relation)| relation.as_ref()).collect();
-        let aliases = self.aliases_for(unaliased, &(&taken | &cte_names), &aliases::qualified(query));
+        let unaliased: Vec<_> = unaliased.filter_map(|(_, relation)| relation.as_ref()).collect();
+        let taken = &taken | &cte_names;
+        let short = unaliased
+            .iter()
+            .map(|(_, name)| name)
+            .filter(|name| name.parts.len() == 1 && taken.contains(&last_word(name)));
+        let shadowed = Vec::from_iter(short.cloned());
+        let aliases = self.aliases_for(unaliased, &taken, &aliases::qualified(query));
         let (mut tables, mut hidden) = (Tables::new(), Hidden::default());
         for (factor, relation) in factors.iter_mut().zip(relations) {
             let (TableFactor::Table { name, alias, args, .. }, Some((relation, written))) =
@@ -141,7 +147,15 @@ impl Planner {
         let mut resolved = factors.into_iter();
         walk(query, |factor| resolved.next().into_iter().for_each(|next| *factor = next));
         let _ = query.visit(&mut Requalify(aliases));
-        Ok((tables, hidden))
+        let qualified = aliases::qualified(query);
+        match shadowed.iter().find(|name| qualified.contains(&last_word(name))) {
+            Some(name) => {
+                Err(Error::new(Kind::InvalidQuery, format!("{name} names both a table and another relation"))
+                    .with_hint("give the table an alias".to_owned())
+                    .at(name.position()))
+            }
+            None => Ok((tables, hidden)),
+        }
     }
 
     /// `taken` has the aliases of the user's own, and `qualified` the tables that are named with a namespace.

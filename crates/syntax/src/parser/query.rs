@@ -96,7 +96,8 @@ impl VisitorMut for Review {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SyntaxError> {
         release_connective(expr);
-        ControlFlow::Continue(())
+        self.refuse(&[(matches!(expr, Expr::SimilarTo { .. }), "SIMILAR TO")])
+            .map_break(|error| error.with_hint("use LIKE, or ~ with a regular expression"))
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<SyntaxError> {
