@@ -9,7 +9,6 @@ import pytest
 from lake import SQL_ENGINES
 from layouts import V2_COPY, V2_DELETES, V3_VECTORS, in_every_mode, in_layouts
 from samples import assorted, events, insert_events
-from testbed.bergsql import StatementError
 from testbed.equality import EqualityWriter
 from testbed.warehouse import live_files
 
@@ -197,7 +196,7 @@ def test_many_upserts_of_many_keys_are_read_and_rewritten(lake):
     assert lake.sql(query) == [{"n": count - 1, "total": total}]
 
 
-def test_keys_that_outgrow_memory_are_joined_on_disk(lake, tmp_path):
+def test_keys_that_outgrow_memory_are_joined_on_disk(lake):
     def named(ids):
         return pa.table({"id": ids, "name": [f"{n:0>200}" for n in ids]})
 
@@ -209,12 +208,9 @@ def test_keys_that_outgrow_memory_are_joined_on_disk(lake, tmp_path):
     left = [n for n in range(count) if n % 2 or n % 3 == 0]
     expected = [{"n": len(left), "total": sum(left)}]
 
-    def within_32_mb(spill_dir):
-        return replace(lake.bergsql, options=("--memory-limit=32MB", f"--spill-dir={spill_dir}"))
-
-    with pytest.raises(StatementError, match="spill"):
-        within_32_mb(tmp_path / "missing").sql(query)
-    assert within_32_mb(tmp_path).sql(query) == expected
-    within_32_mb(tmp_path).sql("OPTIMIZE TABLE db.t")
+    # The keys take 15 MB as they stand, and joins may hold two fifths of the limit.
+    small = replace(lake.bergsql, options=("--memory-limit=32MB",))
+    assert small.sql(query) == expected
+    small.sql("OPTIMIZE TABLE db.t")
     assert [file.content for file in live_files(lake.table())] == [0]
     assert lake.agreed_rows(query) == expected

@@ -74,9 +74,11 @@ pub(super) fn mend(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     .transform_data(|expr| expr.transform_up(|expr| nulls::keep(expr, schema)))
 }
 
-/// Arrow would give the time in UTC.
+/// Arrow would give the time in UTC. That is right only where AT TIME ZONE has placed a time that had no zone.
 fn drops_zone(Cast { expr, field }: &Cast, schema: &DFSchema) -> bool {
-    matches!(field.data_type(), DataType::Timestamp(_, None))
+    let was_local = matches!(&**expr, Expr::Cast(placed) if matches!(placed.expr.get_type(schema), Ok(DataType::Timestamp(_, None))));
+    !was_local
+        && matches!(field.data_type(), DataType::Timestamp(_, None))
         && matches!(expr.get_type(schema), Ok(DataType::Timestamp(_, Some(zone))) if &*zone != "+00:00")
 }
 

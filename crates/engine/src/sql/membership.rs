@@ -37,7 +37,11 @@ fn may_be_null(test: &InSubquery, schema: &DFSchema) -> bool {
         || test.subquery.subquery.schema().fields().iter().any(|field| field.is_nullable())
 }
 
-fn spelt_out(InSubquery { expr, subquery, negated }: InSubquery) -> Result<Expr> {
+fn spelt_out(InSubquery { expr, mut subquery, negated }: InSubquery) -> Result<Expr> {
+    if subquery.outer_ref_columns.is_empty() {
+        // The optimiser trips over a column with a name such as `min(t.id)`.
+        super::subqueries::rename_member(&mut subquery)?;
+    }
     let any_row = |condition: Expr| {
         let rows = LogicalPlanBuilder::from(subquery.subquery.clone()).filter(condition)?;
         // One row settles it, and each would be compared with every row outside.

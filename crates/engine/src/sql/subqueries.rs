@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DataFusionError, Result};
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Subquery};
 
 use crate::error::{Error, Kind};
 
@@ -27,10 +27,19 @@ pub(super) fn make_sound(mut expr: Expr) -> Result<Transformed<Expr>> {
     }
     let Expr::SetComparison(test) = &mut expr else { return Ok(Transformed::no(expr)) };
     // In `t.a > ALL (SELECT a FROM t)` both sides would be taken for the inner column.
-    let member = Expr::Column(test.subquery.subquery.schema().qualified_field(0).into()).alias(MEMBER);
-    let rows = LogicalPlanBuilder::from(test.subquery.subquery.clone()).project([member])?.alias(MEMBER)?;
-    test.subquery.subquery = Arc::new(rows.build()?);
+    if !test.expr.column_refs().iter().any(|column| test.subquery.subquery.schema().has_column(column)) {
+        return Ok(Transformed::no(expr));
+    }
+    rename_member(&mut test.subquery)?;
     Ok(Transformed::yes(expr))
+}
+
+/// Gives the subquery's one column a name that nothing else has.
+pub(super) fn rename_member(Subquery { subquery, .. }: &mut Subquery) -> Result<()> {
+    let member = Expr::Column(subquery.schema().qualified_field(0).into()).alias(MEMBER);
+    *subquery =
+        Arc::new(LogicalPlanBuilder::from(subquery.clone()).project([member])?.alias(MEMBER)?.build()?);
+    Ok(())
 }
 
 fn is_correlated(plan: &LogicalPlan) -> bool {
