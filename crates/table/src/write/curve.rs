@@ -12,13 +12,14 @@ use iceberg::spec::NestedFieldRef;
 use itertools::Itertools;
 use rand::prelude::*;
 
-use super::keys::{HEAD_BYTES, Head, head};
+use super::keys::{HEAD_BYTES, Head, head, number};
 use crate::partition::{column_at, path_to};
 use crate::{Result, Table};
 
 const SAMPLE_ROWS: u64 = 1 << 16;
 /// Two columns make 16 million cells of this, and the cuts of one stay in the CPU's cache.
 const MAX_RANK_BITS: usize = 12;
+const LANES: usize = 8;
 /// Longer values are ranked by their start.
 const MAX_CUT_BYTES: usize = 1024;
 
@@ -90,10 +91,13 @@ impl Curve {
         let mut values = vec![0u128; batch.num_rows()];
         for axis in &self.axes {
             let keys = axis.converter.convert_columns(&[column_at(batch, &axis.path)?])?;
-            values
-                .iter_mut()
-                .zip(&keys)
-                .for_each(|(value, key)| *value |= axis.spread[axis.cuts_up_to(key.data())]);
+            let keys = Vec::from_iter(keys.iter().map(|key| key.data()));
+            for (values, keys) in values.chunks_mut(LANES).zip(keys.chunks(LANES)) {
+                values
+                    .iter_mut()
+                    .zip(axis.cuts_up_to(keys))
+                    .for_each(|(value, cuts)| *value |= axis.spread[cuts]);
+            }
         }
         let mut bytes = Vec::with_capacity(values.len() * self.bytes());
         values.iter().for_each(|value| bytes.extend_from_slice(&value.to_be_bytes()[..self.bytes()]));
@@ -102,13 +106,23 @@ impl Curve {
 }
 
 impl Axis {
-    fn cuts_up_to(&self, key: &[u8]) -> usize {
-        let number = |[high, low]: Head| u128::from(high) << 64 | u128::from(low);
-        let start = number(head(key));
-        let end = self.heads.partition_point(|cut| number(*cut) <= start);
-        if key.len() <= HEAD_BYTES || end == 0 || number(self.heads[end - 1]) < start {
-            return end;
+    /// The searches go in step, so that the CPU works on several at once.
+    fn cuts_up_to(&self, keys: &[&[u8]]) -> [usize; LANES] {
+        let starts: [u128; LANES] =
+            std::array::from_fn(|lane| keys.get(lane).map_or(0, |key| number(head(key))));
+        let (mut ends, mut open) = ([0; LANES], self.heads.len());
+        while open > 0 {
+            let step = open.div_ceil(2);
+            for (end, start) in ends.iter_mut().zip(starts) {
+                *end += step * usize::from(number(self.heads[*end + step - 1]) <= start);
+            }
+            open -= step;
         }
-        self.cuts[..end].partition_point(|cut| **cut <= *key)
+        for ((end, key), start) in ends.iter_mut().zip(keys).zip(starts) {
+            if key.len() > HEAD_BYTES && *end > 0 && number(self.heads[*end - 1]) == start {
+                *end = self.cuts[..*end].partition_point(|cut| **cut <= **key);
+            }
+        }
+        ends
     }
 }

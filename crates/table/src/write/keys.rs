@@ -25,6 +25,10 @@ pub(super) fn head(key: &[u8]) -> Head {
     [(whole >> 64) as u64, whole as u64]
 }
 
+pub(super) fn number([high, low]: Head) -> u128 {
+    u128::from(high) << 64 | u128::from(low)
+}
+
 pub(super) struct Keys {
     terms: Vec<(Vec<NestedFieldRef>, Transform)>,
     curve: Option<Curve>,

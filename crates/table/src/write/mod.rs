@@ -5,6 +5,7 @@ mod keys;
 mod merge;
 mod order;
 mod partitions;
+mod rank;
 mod sort;
 
 use std::sync::Arc;

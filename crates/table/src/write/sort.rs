@@ -13,10 +13,10 @@ use arrow::ipc::writer::StreamWriter;
 use bergsql_datafile::{Reservation, pool};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use rayon::slice::ParallelSliceMut;
 
-use super::keys::{HEAD_BYTES, Head, Keyed, Keys, bytes_of, head};
+use super::keys::{Keyed, Keys, bytes_of};
 use super::merge::{batch_rows, merge};
+use super::rank::{BYTES_PER_ROW, Ranking};
 use crate::rows::Batches;
 use crate::{Error, Memory, Result};
 
@@ -27,9 +27,6 @@ const MIN_RUN_BYTES: u64 = 8 << 20;
 const PIECE_BYTES: usize = 8 << 20;
 /// The most runs that are open in one merge.
 const FAN_IN: usize = 64;
-
-/// The head of a key, and the batch and row that it is of.
-type Pointer = (Head, u32, u32);
 
 #[derive(Default)]
 struct Held {
@@ -56,7 +53,7 @@ pub(super) async fn sort(
     let mut keyed = pieces(unsorted, piece_bytes).map_ok(presort).try_buffered(pool::threads()).boxed();
     let (mut held, mut spilled) = (Held::default(), Vec::<(u32, File)>::new());
     while let Some(batch) = keyed.try_next().await? {
-        let bytes = (batch.bytes() + batch.batch.num_rows() * size_of::<Pointer>()) as u64;
+        let bytes = (batch.bytes() + batch.batch.num_rows() * BYTES_PER_ROW) as u64;
         let mut reservation = memory.spillable.try_reserve(bytes);
         if reservation.is_none() && held.bytes >= MIN_RUN_BYTES.min(memory.spillable.bytes()) {
             spilled.push((0, spill(std::mem::take(&mut held).into_sorted().await, memory).await?));
@@ -106,49 +103,26 @@ fn pieces(rows: Batches, bytes: usize) -> BoxStream<'static, Result<Vec<RecordBa
 fn sorted_piece(batches: Vec<RecordBatch>, keys: &Keys) -> Result<Keyed> {
     let piece = keys.attach(concat_batches(&batches[0].schema(), &batches)?)?;
     drop(batches);
-    let rows =
-        UInt32Array::from_iter_values(order(std::slice::from_ref(&piece)).into_iter().map(|(_, _, row)| row));
+    let rows = UInt32Array::from_iter_values(
+        Ranking::of(std::slice::from_ref(&piece)).from(0).map(|(_, row)| row as u32),
+    );
     Ok(Keyed {
         batch: take_record_batch(&piece.batch, &rows)?,
         keys: take(&piece.keys, &rows, None)?.as_binary().clone(),
     })
 }
 
-/// Rows with equal keys stay in the order in which they came.
-fn order(batches: &[Keyed]) -> Vec<Pointer> {
-    let (mut pointers, mut longest) =
-        (Vec::with_capacity(batches.iter().map(|held| held.batch.num_rows()).sum()), 0);
-    for (held, batch) in batches.iter().zip(0..) {
-        pointers.extend(held.all_keys().zip(0..).map(|(key, row)| {
-            longest = key.len().max(longest);
-            (head(key), batch, row)
-        }));
-    }
-    let key = |&(_, batch, row): &Pointer| batches[batch as usize].key(row as usize);
-    let place = |&([high, low], batch, row): &Pointer| {
-        (u128::from(high) << 64 | u128::from(low), u64::from(batch) << 32 | u64::from(row))
-    };
-    match longest <= HEAD_BYTES {
-        true => pointers.par_sort_unstable_by_key(place),
-        false => pointers.par_sort_unstable_by(|a, b| {
-            a.0.cmp(&b.0).then_with(|| key(a).cmp(key(b))).then_with(|| place(a).cmp(&place(b)))
-        }),
-    }
-    pointers
-}
-
 impl Held {
     async fn into_sorted(self) -> Batches {
-        let (order, Self { batches, bytes, memory }) = pool::run(move || (order(&self.batches), self)).await;
-        let (rows, step) = (order.len(), batch_rows(bytes as usize, order.len()));
+        let (order, Self { batches, bytes, memory }) =
+            pool::run(move || (Ranking::of(&self.batches), self)).await;
+        let (rows, step) = (order.rows(), batch_rows(bytes as usize, order.rows()));
         let shared = Arc::new((order, Vec::from_iter(batches.into_iter().map(|held| held.batch)), memory));
         let gather = move |start: usize| {
             let shared = shared.clone();
             pool::run(move || {
                 let (order, batches, _) = &*shared;
-                let picks = Vec::from_iter(
-                    order[start..].iter().take(step).map(|&(_, batch, row)| (batch as usize, row as usize)),
-                );
+                let picks = Vec::from_iter(order.from(start).take(step));
                 Ok(arrow::compute::interleave_record_batch(&Vec::from_iter(batches), &picks)?)
             })
         };
