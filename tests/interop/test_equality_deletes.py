@@ -213,4 +213,4 @@ def test_keys_that_outgrow_memory_are_joined_on_disk(lake):
     assert small.sql(query) == expected
     small.sql("OPTIMIZE TABLE db.t")
     assert [file.content for file in live_files(lake.table())] == [0]
-    assert lake.agreed_rows(query) == expected
+    assert lake.sql(query) == lake.spark_sql(query) == expected
