@@ -40,6 +40,17 @@ class Trino:
         self._http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def sql(self, statement: str) -> list[list[Any]]:
+        """Waits for a new server to find its own worker, until when it runs nothing."""
+        deadline = time.monotonic() + START_SECONDS
+        while True:
+            try:
+                return self._run(statement)
+            except TrinoError as error:
+                if "No nodes available" not in str(error) or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.5)
+
+    def _run(self, statement: str) -> list[list[Any]]:
         headers = {"X-Trino-User": "testbed", "X-Trino-Catalog": CATALOG}
         url = f"http://127.0.0.1:{self.port}/v1/statement"
         request, rows = urllib.request.Request(url, statement.encode(), headers), []
