@@ -7,9 +7,9 @@ import secrets
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,12 @@ from testbed.warehouse import CATALOG
 
 # Turns a hang into a failure.
 TIMEOUT_SECONDS = 600
+CLOUD_PREFIXES = ("AWS_", "AZURE_", "GOOGLE_")
+NO_AWS_ACCOUNT = {
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 
 
 class StatementError(Exception):
@@ -42,9 +48,14 @@ class Server:
 
 @dataclass(frozen=True)
 class Bergsql:
+    """Its catalogs come from a warehouse folder, from properties, or from a config file."""
+
     binary: Path
-    warehouse: Path
+    warehouse: Path | None = None
     options: tuple[str, ...] = ()
+    properties: Mapping[str, str] = field(default_factory=dict)
+    config: Path | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
 
     def sql(self, *statements: str) -> list[dict[str, Any]]:
         """Runs the statements in one process and returns the rows of them all."""
@@ -64,7 +75,7 @@ class Bergsql:
         with tempfile.NamedTemporaryFile() as log:
             process = subprocess.Popen(
                 self._command("serve", "--listen", "127.0.0.1:0"),
-                env=os.environ | {"BERGSQL_PASSWORD": password},
+                env=self._environment() | {"BERGSQL_PASSWORD": password},
                 stdin=subprocess.DEVNULL,
                 stderr=log,
             )
@@ -75,21 +86,41 @@ class Bergsql:
                 process.wait()
 
     def _command(self, *arguments: str) -> list[str]:
-        return [str(self.binary), "--warehouse", str(self.warehouse), *self.options, *arguments]
+        command = [str(self.binary)]
+        if self.warehouse:
+            command += ["--warehouse", str(self.warehouse)]
+        if self.config:
+            command += ["--config", str(self.config)]
+        for key, value in self.properties.items():
+            command += ["-P", f"{key}={value}"]
+        return [*command, *self.options, *arguments]
+
+    def _environment(self) -> dict[str, str]:
+        """Without the developer's own cloud accounts."""
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(CLOUD_PREFIXES)}
+        return {**inherited, **NO_AWS_ACCOUNT, **self.environment}
 
     def _run(self, statements: tuple[str, ...], *launcher: str) -> str:
         scripts = [word for statement in statements for word in ("-c", statement)]
-        return _output_of([*launcher, *self._command("--format", "json", *scripts)], failures=(1,))
+        command = [*launcher, *self._command("--format", "json", *scripts)]
+        return _output_of(command, failures=(1,), environment=self._environment())
 
 
 def _rows(output: str) -> list[dict[str, Any]]:
     return [json.loads(line, parse_float=Decimal) for line in output.split("\n") if line]
 
 
-def _output_of(command: list[str], failures: tuple[int, ...]) -> str:
+def _output_of(
+    command: list[str], failures: tuple[int, ...], environment: Mapping[str, str] | None = None
+) -> str:
     """Only the exit codes in `failures` mean a failed statement: a crash is not a refusal."""
     result = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
+        command,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT_SECONDS,
     )
     if result.returncode in failures:
         raise StatementError(result.stderr)
