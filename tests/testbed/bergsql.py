@@ -61,6 +61,11 @@ class Bergsql:
         """Runs the statements in one process and returns the rows of them all."""
         return _rows(self._run(statements))
 
+    def script(self, path: Path) -> list[dict[str, Any]]:
+        """Runs the file and returns the rows of all its statements."""
+        command = self._command("--format", "json", "-f", str(path))
+        return _rows(_output_of(command, failures=(1,), environment=self._environment()))
+
     def sql_and_peak_memory(self, statement: str) -> tuple[list[dict[str, Any]], int]:
         """Runs the statement, and returns its rows and the process's peak resident bytes."""
         # A child of this process would report our own peak as its starting value.

@@ -3,12 +3,14 @@
 import json
 import secrets
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from testbed import daemon
+from testbed import daemon, web
+from testbed.proxy import Proxy
 from testbed.s3 import BUCKET, REGION, S3
 
 # Unlike a table bucket, it takes objects of any name.
@@ -20,6 +22,7 @@ SERVICES = ("master", "volume", "filer", "s3")
 @dataclass(frozen=True)
 class Seaweedfs(S3):
     catalog_uri: str
+    table_bucket: str = BUCKET
 
     @property
     def properties(self) -> dict[str, str]:
@@ -27,8 +30,8 @@ class Seaweedfs(S3):
         return {
             "type": "rest",
             "uri": self.catalog_uri,
-            "prefix": BUCKET,
-            "warehouse": f"s3://{BUCKET}/",
+            "prefix": self.table_bucket,
+            "warehouse": f"s3://{self.table_bucket}/",
             "rest.sigv4-enabled": "true",
             "rest.signing-name": "s3",
             "rest.signing-region": REGION,
@@ -37,6 +40,12 @@ class Seaweedfs(S3):
             "client.secret-access-key": self.secret_key,
             **self.storage_properties,
         }
+
+    def new_table_bucket(self) -> "Seaweedfs":
+        """Each has a catalog of its own."""
+        name = f"lake-{secrets.token_hex(4)}"
+        self.boto3_client("s3tables").create_table_bucket(name=name)
+        return replace(self, table_bucket=name)
 
 
 @contextmanager
@@ -70,8 +79,10 @@ def start() -> Iterator[Seaweedfs]:
         }
         command = [daemon.program("weed"), "server"]
         command += [f"-{option}={value}" for option, value in options.items()]
+        # Else each bucket takes seven volumes.
+        environment = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         try:
-            with daemon.run(command, folder, lambda: _is_ready(server)):
+            with daemon.run(command, folder, lambda: _is_ready(server), environment):
                 server.boto3_client("s3tables").create_table_bucket(name=BUCKET)
                 yield server
         finally:
@@ -81,10 +92,25 @@ def start() -> Iterator[Seaweedfs]:
                 Path("/tmp", socket).unlink(missing_ok=True)
 
 
+@contextmanager
+def one_request_at_a_time(server: Seaweedfs) -> Iterator[Seaweedfs]:
+    """Queues the catalog's requests. Given two commits at once, it may accept both and keep one."""
+    turn, catalog = threading.Lock(), Proxy(server.catalog_uri)
+
+    def in_turn(request: web.Request) -> web.Response:
+        with turn:
+            return catalog.forward(request)
+
+    with web.listen(in_turn) as uri:
+        yield replace(server, catalog_uri=uri)
+
+
 def _is_ready(server: Seaweedfs) -> bool:
-    """S3 answers before a volume server has joined, so only a write shows that it can store."""
-    if not server.client.list_buckets()["Buckets"]:
-        server.client.create_bucket(Bucket=PLAIN_BUCKET)
-    server.put(f"s3://{PLAIN_BUCKET}/ready", b"ready")
-    server.client.delete_object(Bucket=PLAIN_BUCKET, Key="ready")
+    """S3 answers before it can store, and for 15 seconds the master gives out only one volume."""
+    existing = [bucket["Name"] for bucket in server.client.list_buckets()["Buckets"]]
+    for bucket in (PLAIN_BUCKET, "second"):
+        if bucket not in existing:
+            server.client.create_bucket(Bucket=bucket)
+        server.put(f"s3://{bucket}/ready", b"ready")
+        server.client.delete_object(Bucket=bucket, Key="ready")
     return daemon.status_of(f"{server.catalog_uri}/v1/config") < 500

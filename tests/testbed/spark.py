@@ -1,7 +1,8 @@
-"""A local Spark with Iceberg's JdbcCatalog on an embedded warehouse."""
+"""A local Spark with Iceberg's JdbcCatalog."""
 
 import os
 import sys
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -45,16 +46,21 @@ def open_spark(warehouse: Path, schema_version: str = "V0") -> SparkSession:
     `schema_version` is the layout that JdbcCatalog gives a new database.
     """
     warehouse.mkdir(parents=True, exist_ok=True)
+    return open_jdbc_spark(
+        {
+            "uri": f"jdbc:sqlite:{database(warehouse)}",
+            "warehouse": f"file://{warehouse}",
+            "jdbc.schema-version": schema_version,
+        }
+    )
+
+
+def open_jdbc_spark(properties: Mapping[str, str]) -> SparkSession:
+    """A session whose default catalog is a JdbcCatalog with these properties."""
     session = _root_session().newSession()
     catalog = f"spark.sql.catalog.{CATALOG}"
     session.conf.set(catalog, "org.apache.iceberg.spark.SparkCatalog")
-    for key, value in {
-        "type": "jdbc",
-        "uri": f"jdbc:sqlite:{database(warehouse)}",
-        "warehouse": f"file://{warehouse}",
-        "jdbc.schema-version": schema_version,
-        "cache-enabled": "false",
-    }.items():
+    for key, value in {"type": "jdbc", "cache-enabled": "false", **properties}.items():
         session.conf.set(f"{catalog}.{key}", value)
     session.conf.set("spark.sql.defaultCatalog", CATALOG)
     return session
