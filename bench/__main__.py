@@ -7,17 +7,18 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import compaction, contenders, inputs, job_runs, report, statements
+from bench import compaction, contenders, inputs, job_runs, report, s3_runs, statements
 from bench.cases import CASES, TABLE, Case
 from bench.contenders import OURS, PEERS, SPARK
 from bench.jobs import JOBS, TRINO
-from testbed import ROOT, trino
+from bench.s3_jobs import S3_JOBS
+from testbed import CACHE, ROOT, trino
 
 ALL_JOBS = "jobs"
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [*CASES, statements.NAME, *JOBS]
+    names = [*CASES, statements.NAME, *S3_JOBS, *JOBS]
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description="Times bergsql and its peers on identical tables, and prints Markdown.",
@@ -43,6 +44,9 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"there is no binary at {arguments.bergsql}")
     if TRINO in (arguments.peers or []) and not trino.is_installed():
         parser.error(trino.MISSING)
+    if S3_JOBS.keys() & {*arguments.cases} and not (CACHE / "servers" / "bin" / "minio").exists():
+        print("Skipping the cases on S3: MinIO needs micromamba on the PATH", file=sys.stderr)
+        arguments.cases = [name for name in arguments.cases if name not in S3_JOBS]
     return arguments
 
 
@@ -97,6 +101,9 @@ def main() -> None:
     if statements.NAME in names:
         seconds = statements.measure(inputs.prepare(statements.CASE), binary, repeats)
         print(f"\n{report.statements(seconds)}", flush=True)
+    if s3_jobs := [S3_JOBS[name] for name in names if name in S3_JOBS]:
+        on_s3 = list(s3_runs.measure(s3_jobs, binary, peers is None or SPARK in peers, repeats))
+        print(f"\n{report.s3_measurements(on_s3)}\n\n{report.s3_ratios(on_s3)}", flush=True)
     if jobs:
         done: report.MeasuredJobs = []
         try:

@@ -88,14 +88,14 @@ def _reading_equality_deletes() -> Iterator[Job]:
         )
 
 
-def _call(procedure: str, *arguments: str) -> str:
+def call(procedure: str, *arguments: str) -> str:
     return f"CALL system.{procedure}({', '.join([f'table => {TABLE!r}', *arguments])})"
 
 
 def _rewriting_data() -> Iterator[Job]:
     columns = ("l_shipdate", "l_partkey")
     order = ", ".join(columns)
-    rewrite = partial(_call, "rewrite_data_files")
+    rewrite = partial(call, "rewrite_data_files")
     duckdb_sort = Peer(f"FROM {{table}} ORDER BY {order}", 1)
     yield Job(
         "position-deletes",
@@ -152,7 +152,7 @@ def _tidying_metadata() -> Iterator[Job]:
         tables.many_commits,
         f"{STATEMENT} REWRITE MANIFESTS",
         checks.has_one_manifest,
-        {SPARK: Peer(_call("rewrite_manifests"), 10)},
+        {SPARK: Peer(call("rewrite_manifests"), 10)},
     )
     histories: dict[int, Callable[[], Input]] = {
         1_000: tables.many_commits,
@@ -165,7 +165,7 @@ def _tidying_metadata() -> Iterator[Job]:
             f"VACUUM TABLE {TABLE} EXPIRE SNAPSHOTS OLDER_THAN now() RETAIN_LAST 1",
             checks.is_expired,
             {
-                SPARK: Peer(_call("expire_snapshots", "older_than => TIMESTAMP '9999-01-01'"), 10),
+                SPARK: Peer(call("expire_snapshots", "older_than => TIMESTAMP '9999-01-01'"), 10),
                 TRINO: Peer(f"{execute} expire_snapshots(retention_threshold => '0s')", 2),
             },
         )
@@ -175,7 +175,7 @@ def _tidying_metadata() -> Iterator[Job]:
         f"VACUUM TABLE {TABLE} REMOVE ORPHAN FILES",
         checks.has_no_orphans,
         {
-            SPARK: Peer(_call("remove_orphan_files"), 10),
+            SPARK: Peer(call("remove_orphan_files"), 10),
             TRINO: Peer(f"{execute} remove_orphan_files", 2),
         },
     )

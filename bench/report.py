@@ -11,10 +11,14 @@ from bench.contenders import DUCKDB, NATIVE_PEERS, OURS, SPARK
 from bench.inputs import Input
 from bench.job_runs import JobResult
 from bench.jobs import TRINO, Job
+from bench.latency import KINDS
+from bench.s3_jobs import DELAY_MS, S3Job
+from bench.s3_runs import S3Results
 from testbed import trino
 
 Measured = list[tuple[Case, Input, dict[str, Result]]]
 MeasuredJobs = list[tuple[Job, dict[str, JobResult]]]
+MeasuredOnS3 = list[tuple[S3Job, S3Results]]
 
 
 def setting(repeats: int) -> str:
@@ -45,6 +49,18 @@ def job_measurements(measured: MeasuredJobs) -> str:
 def job_ratios(measured: MeasuredJobs) -> str:
     header = ["Case", "Time", "Speed vs DuckDB", "Speed vs Spark", "Speed vs Trino", "Peak memory"]
     return _table(header, (_job_ratio_row(*job) for job in measured))
+
+
+def s3_measurements(measured: MeasuredOnS3) -> str:
+    header = ["Case", "Program", "Delay", "Time", "Range", "Runs", "Peak memory"]
+    header += ["Requests", *KINDS, "Received", "Sent"]
+    return _table(header, (row for job in measured for row in _s3_measurement_rows(*job)))
+
+
+def s3_ratios(measured: MeasuredOnS3) -> str:
+    header = ["Case", f"Time at {DELAY_MS} ms", "Time vs no delay"]
+    header += [f"Speed vs Spark at {DELAY_MS} ms", "Speed vs Spark with no delay"]
+    return _table(header, (_s3_ratio_row(*job) for job in measured))
 
 
 def statements(seconds: dict[str, dict[str, float]]) -> str:
@@ -127,6 +143,41 @@ def _job_ratio_row(job: Job, results: dict[str, JobResult]) -> list[str]:
     if limit := job.memory_target:
         memory += _verdict(_megabytes(limit), ours.peak_memory < limit)
     return [job.name, f"{ours.seconds:.2f} s", *map(speed, [DUCKDB, SPARK, TRINO]), memory]
+
+
+def _s3_measurement_rows(job: S3Job, results: S3Results) -> Iterator[list[str]]:
+    for row, ((name, delay), result) in enumerate(results.items()):
+        traffic = result.runs[0].traffic
+        yield [
+            "" if row else job.name,
+            name,
+            f"{delay} ms",
+            f"{result.seconds:.2f} s",
+            f"{min(result.times):.2f}-{max(result.times):.2f}",
+            str(len(result.runs)),
+            _megabytes(max(run.peak_memory for run in result.runs)),
+            f"{traffic.requests.total():,}",
+            *(f"{traffic.requests[kind]:,}" for kind in KINDS),
+            *(f"{size / 1e6:,.1f} MB" for size in (traffic.received, traffic.sent)),
+        ]
+
+
+def _s3_ratio_row(job: S3Job, results: S3Results) -> list[str]:
+    def speed(delay: int, target: int | None) -> str:
+        if (SPARK, delay) not in results:
+            return ""
+        ratio = results[SPARK, delay].seconds / results[OURS, delay].seconds
+        return f"{ratio:.1f}x" + (_verdict(f"{target}x", ratio >= target) if target else "")
+
+    seconds = results[OURS, DELAY_MS].seconds
+    slowdown, limit = seconds / results[OURS, 0].seconds, job.slowdown_target
+    return [
+        job.name,
+        f"{seconds:.2f} s",
+        f"{slowdown:.2f}x" + (_verdict(f"{limit}x", slowdown <= limit) if limit else ""),
+        speed(DELAY_MS, job.spark_target),
+        speed(0, None),
+    ]
 
 
 def _verdict(target: str, met: bool) -> str:
