@@ -24,6 +24,10 @@ pub struct TableState {
     /// Branches and tags. They are kept here because `TableMetadata` cannot list them, and
     /// forgets all but `main` on a v1 table.
     pub refs: Arc<BTreeMap<String, SnapshotReference>>,
+    /// Reaches the table's files, with credentials that may be good for this table alone.
+    pub storage: Arc<dyn Storage>,
+    /// The catalog has been told of the staged table, and awaits the commit that creates it.
+    pub(crate) is_announced: bool,
     hidden_types: Arc<HiddenTypes>,
 }
 
@@ -36,12 +40,14 @@ struct Outline {
 }
 
 impl TableState {
-    pub fn staged(name: TableName, metadata: TableMetadata) -> Self {
+    pub fn staged(name: TableName, metadata: TableMetadata, storage: Arc<dyn Storage>) -> Self {
         Self {
             name,
             metadata_location: None,
             metadata: Arc::new(metadata),
             refs: Arc::default(),
+            storage,
+            is_announced: false,
             hidden_types: Arc::default(),
         }
     }
@@ -64,7 +70,11 @@ impl TableState {
     }
 
     pub fn data_folder(&self) -> Location {
-        self.property("write.data.path").map_or_else(|| self.location().join("data"), Location::new)
+        let older =
+            || self.property("write.object-storage.path").or(self.property("write.folder-storage.path"));
+        self.property("write.data.path")
+            .or_else(older)
+            .map_or_else(|| self.location().join("data"), Location::new)
     }
 
     /// The type of a field that the metadata gives as a variant: that, or one the library has no name for.
@@ -82,13 +92,44 @@ impl TableState {
         }
     }
 
-    pub async fn read(name: &TableName, location: Location, storage: &dyn Storage) -> Result<Self> {
-        let damaged = |cause: String| Error::Damaged { location: location.clone(), cause };
-        let json = read_json(&location, storage).await?;
-        let outline: Outline = serde_json::from_slice(&json).map_err(|error| damaged(error.to_string()))?;
+    pub async fn read(name: &TableName, location: Location, storage: &Arc<dyn Storage>) -> Result<Self> {
+        let json = read_json(&location, &**storage).await?;
+        Self::parse(name, Some(location), &json, storage.clone())
+    }
+
+    /// Reads the file that `locate` names. A writer that prunes old metadata files may have moved on meanwhile.
+    pub(crate) async fn follow<F: Future<Output = Result<Location>>>(
+        name: &TableName,
+        locate: impl Fn() -> F,
+        storage: &Arc<dyn Storage>,
+    ) -> Result<Self> {
+        let mut location = locate().await?;
+        loop {
+            match Self::read(name, location.clone(), storage).await {
+                Err(Error::Storage(error)) if error.is_not_found() => {
+                    if std::mem::replace(&mut location, locate().await?) == location {
+                        return Err(error.into());
+                    }
+                }
+                loaded => return loaded,
+            }
+        }
+    }
+
+    pub(crate) fn parse(
+        name: &TableName,
+        location: Option<Location>,
+        json: &[u8],
+        storage: Arc<dyn Storage>,
+    ) -> Result<Self> {
+        let damaged = |cause: String| Error::Damaged {
+            location: location.clone().unwrap_or_else(|| Location::new(format!("of {name}"))),
+            cause,
+        };
+        let outline: Outline = serde_json::from_slice(json).map_err(|error| damaged(error.to_string()))?;
         let mut hidden_types = HiddenTypes::default();
-        let metadata = serde_json::from_slice::<TableMetadata>(&json).or_else(|_| {
-            let mut document = serde_json::from_slice(&json)?;
+        let metadata = serde_json::from_slice::<TableMetadata>(json).or_else(|_| {
+            let mut document = serde_json::from_slice(json)?;
             hidden_types = forms::to_known(&mut document);
             serde_json::from_value(document)
         });
@@ -103,9 +144,11 @@ impl TableState {
         let (metadata, refs) = (Arc::new(metadata), Arc::new(refs));
         Ok(Self {
             name: name.clone(),
-            metadata_location: Some(location),
+            metadata_location: location,
             metadata,
             refs,
+            storage,
+            is_announced: false,
             hidden_types: hidden_types.into(),
         })
     }
@@ -142,9 +185,14 @@ impl TableState {
         Ok(Self { metadata, refs: Arc::new(refs), ..self.clone() })
     }
 
-    /// Stores this state as the version after `previous`.
-    pub(crate) async fn write(&self, previous: Option<&Location>, storage: &dyn Storage) -> Result<Location> {
-        let version = previous.map_or(0, |location| version_of(location) + 1);
+    /// The state after `change`, stored as the next version.
+    pub(crate) async fn write_next(&self, change: &Change, files: &dyn Storage) -> Result<Self> {
+        let next = self.apply(change.clone())?;
+        Ok(Self { metadata_location: Some(next.write(files).await?), ..next })
+    }
+
+    async fn write(&self, storage: &dyn Storage) -> Result<Location> {
+        let version = self.metadata_location.as_ref().map_or(0, |location| version_of(location) + 1);
         let codec = self.property("write.metadata.compression-codec");
         let gzip = codec.is_some_and(|codec| codec.eq_ignore_ascii_case("gzip"));
         let suffix = if gzip { ".gz" } else { "" };
@@ -182,7 +230,7 @@ impl TableState {
     }
 }
 
-async fn read_json(location: &Location, storage: &dyn Storage) -> Result<Vec<u8>> {
+pub(crate) async fn read_json(location: &Location, storage: &dyn Storage) -> Result<Vec<u8>> {
     let (stored, mut json) = (storage.read(location).await?, Vec::new());
     if !stored.starts_with(&GZIP_MAGIC) {
         return Ok(stored.into());

@@ -2,14 +2,22 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// The levels of a namespace, outermost first.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Default, Serialize, Deserialize)]
 pub struct Namespace(pub Vec<String>);
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TableName {
     pub namespace: Namespace,
     pub name: String,
+}
+
+impl Namespace {
+    pub fn is_child_of(&self, parent: &Self) -> bool {
+        self.0.split_last().is_some_and(|(_, above)| above == parent.0)
+    }
 }
 
 impl fmt::Display for Namespace {

@@ -23,7 +23,7 @@ use bergsql_engine::Engine;
 use bergsql_syntax::STACK_SIZE;
 use tokio::runtime::{self, Runtime};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::arguments::{Arguments, Command, LogFormat};
@@ -79,7 +79,10 @@ fn start_logging(arguments: &Arguments) {
     let default = if arguments.command.is_some() { Level::INFO } else { Level::WARN };
     let level = arguments.log_level.unwrap_or(default);
     // At their finer levels libraries log requests and queries, which may hold secrets.
-    let filter = Targets::new().with_target("bergsql", level).with_default(level.min(Level::WARN));
+    // What these libraries warn of reaches the user as an error of ours, and their words can hold a secret.
+    let quiet = ["aws", "sqlx", "object_store"].map(|library| (library, LevelFilter::OFF));
+    let filter =
+        Targets::new().with_target("bergsql", level).with_targets(quiet).with_default(level.min(Level::WARN));
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false).with_target(false);
     let lines = match arguments.log_format {
         LogFormat::Text => lines.boxed(),

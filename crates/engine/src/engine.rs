@@ -1,11 +1,10 @@
-//! What all sessions of a process share: catalogs, storage, threads and memory.
+//! What all sessions of a process share: catalogs, threads and memory.
 
 use std::sync::Arc;
 
 use bergsql_catalog::Catalog;
 
 use bergsql_datafile::pool;
-use bergsql_storage::{LocalStorage, Storage};
 use bergsql_table::{Clock, Environment, Memory, SystemClock};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -31,16 +30,13 @@ pub(crate) struct Shared {
 
 impl Engine {
     pub async fn open(config: Config) -> Result<Self> {
-        let storage: Arc<dyn Storage> = Arc::new(LocalStorage);
-        let catalogs = config.open_catalogs(&storage).await?;
-        Self::assemble(&config, catalogs, storage, Arc::new(SystemClock))
+        Self::assemble(&config, config.open_catalogs().await?, Arc::new(SystemClock))
     }
 
-    /// An engine on the caller's own catalogs, storage and clock.
+    /// An engine on the caller's own catalogs, which bring their storage, and clock.
     pub fn assemble(
         config: &Config,
         mut catalogs: Vec<Arc<dyn Catalog>>,
-        storage: Arc<dyn Storage>,
         clock: Arc<dyn Clock>,
     ) -> Result<Self> {
         let default = match (&config.default_catalog, &catalogs[..]) {
@@ -65,7 +61,7 @@ impl Engine {
         let memory = Memory::new(limit as u64, config.spill_dir.clone().unwrap_or_else(std::env::temp_dir));
         Ok(Self(Arc::new(Shared {
             catalogs,
-            environment: Environment { storage, clock, memory, background: TaskTracker::new() },
+            environment: Environment { clock, memory, background: TaskTracker::new() },
             datafusion: datafusion(config, limit)?,
             read_only: config.read_only,
         })))
@@ -81,6 +77,7 @@ impl Engine {
         let background = &self.0.environment.background;
         background.close();
         background.wait().await;
+        bergsql_storage::drain().await;
     }
 }
 

@@ -45,11 +45,13 @@ pub struct Error {
     message: String,
     hint: Option<String>,
     position: Option<Position>,
+    /// The name of a table that was not found, until the hint for it has been worked out.
+    pub(crate) missing: Option<Box<bergsql_syntax::Name>>,
 }
 
 impl Error {
     pub(crate) fn new(kind: Kind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string(), hint: None, position: None }
+        Self { kind, message: message.to_string(), hint: None, position: None, missing: None }
     }
 
     pub(crate) fn with_hint(self, hint: impl Into<Option<String>>) -> Self {
@@ -147,7 +149,7 @@ impl From<SyntaxError> for Error {
             ErrorKind::InvalidValue => Kind::InvalidOption,
             ErrorKind::Unsupported => Kind::Unsupported,
         };
-        Self { kind, message, hint, position }
+        Self { kind, message, hint, position, missing: None }
     }
 }
 
@@ -163,7 +165,13 @@ impl From<bergsql_catalog::Error> for Error {
             TableChanged(_) => Kind::Conflict,
             InvalidName(_) | InvalidChange(_) => Kind::InvalidOption,
             Damaged { .. } => Kind::Damaged,
-            Storage(_) | Database(_) => Kind::Io,
+            Storage(_) | Database { .. } | Service { .. } | Protocol { .. } => Kind::Io,
+            Unsupported(_) => Kind::Unsupported,
+            Settings { .. } => Kind::Config,
+            UnknownKey { key, .. } => {
+                let hint = did_you_mean(key, bergsql_catalog::KEYS.split(' ').map(String::from));
+                return Self::new(Kind::Config, error).with_hint(hint);
+            }
         };
         Self::new(kind, error)
     }

@@ -1,6 +1,7 @@
 //! Finds the catalogs, namespaces and tables that names stand for.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bergsql_catalog::{Catalog, Namespace, TableName};
 use bergsql_syntax::{Ident, Name};
@@ -9,6 +10,8 @@ use itertools::Itertools;
 
 use crate::Session;
 use crate::error::{At, Error, Kind, Result, did_you_mean};
+
+const SUGGESTION_TIME: Duration = Duration::from_secs(3);
 
 /// What USE sets.
 #[derive(Clone)]
@@ -40,7 +43,10 @@ impl Session {
     pub(crate) async fn all_tables(&self, catalog: &dyn Catalog) -> Result<Vec<TableName>> {
         let (transaction, mut tables) = (self.transaction(), Vec::new());
         for namespace in transaction.namespaces(catalog).await? {
-            let names = transaction.tables(catalog, &namespace).await?;
+            let names = match transaction.tables(catalog, &namespace).await {
+                Err(bergsql_table::Error::Catalog(error)) if error.is_forbidden() => continue,
+                names => names?,
+            };
             tables.extend(names.into_iter().map(|name| TableName { namespace: namespace.clone(), name }));
         }
         Ok(tables)
@@ -48,12 +54,10 @@ impl Session {
 
     /// As many of `levels` as exist, in their stored spelling.
     async fn existing_levels(&self, catalog: &dyn Catalog, levels: &[Spelling]) -> Result<Vec<String>> {
-        let (all, mut found) = (self.transaction().namespaces(catalog).await?, Vec::new());
+        let mut found = Vec::new();
         for level in levels {
-            let below = all
-                .iter()
-                .filter(|namespace| namespace.0.len() == found.len() + 1 && namespace.0.starts_with(&found));
-            let names = below.filter_map(|namespace| namespace.0.last()).collect_vec();
+            let below = self.transaction().children(catalog, &Namespace(found.clone())).await?;
+            let names = below.iter().filter_map(|namespace| namespace.0.last()).collect_vec();
             let Some(position) = level.find(names.iter().map(|name| name.as_str()))? else { break };
             found.push(names[position].clone());
         }
@@ -162,6 +166,14 @@ impl Session {
         let Some((last, parts)) = name.parts.split_last() else { return Ok(None) };
         let mut found = Vec::new();
         for (catalog, levels) in self.readings(parts).at(name.position())? {
+            let as_written = TableName {
+                namespace: Namespace(levels.iter().map(|level| level.text.clone()).collect()),
+                name: last.value.clone(),
+            };
+            if self.transaction().has_table(&*catalog, &as_written).await.at(name.position())? {
+                found.push((catalog, as_written));
+                continue;
+            }
             let namespace = Namespace(self.existing_levels(&*catalog, &levels).await.at(name.position())?);
             let mut tables = if namespace.0.len() == levels.len() {
                 self.transaction().tables(&*catalog, &namespace).await?
@@ -176,17 +188,44 @@ impl Session {
         only_one(found, |(catalog, table)| format!("{}.{table}", catalog.name())).at(name.position())
     }
 
-    pub(crate) async fn no_such_table(&self, name: &Name) -> Error {
-        let catalog = self.state().defaults.catalog.clone();
-        let tables = self.all_tables(&*catalog).await.unwrap_or_default();
-        let wanted = name.parts.last().map(|last| last.value.as_str()).unwrap_or_default();
-        let likeness = |table: &&TableName| {
-            strsim::damerau_levenshtein(&table.name.to_lowercase(), &wanted.to_lowercase())
-        };
-        let nearest = tables.iter().min_by_key(likeness).filter(|table| 3 * likeness(table) <= wanted.len());
-        let error = Error::new(Kind::NoSuchTable, format!("table {name} does not exist")).at(name.position());
-        error.with_hint(nearest.map(|table| format!("did you mean {table}?")))
+    pub(crate) async fn find_view(&self, name: &Name) -> Result<Option<(Arc<dyn Catalog>, TableName)>> {
+        let Some((last, parts)) = name.parts.split_last() else { return Ok(None) };
+        let mut found = Vec::new();
+        for (catalog, levels) in self.readings(parts)? {
+            let namespace = Namespace(self.existing_levels(&*catalog, &levels).await?);
+            let mut views =
+                if namespace.0.len() == levels.len() { catalog.views(&namespace).await? } else { Vec::new() };
+            if let Some(position) = spelling(last).find(views.iter().map(String::as_str))? {
+                found.push((catalog, TableName { namespace, name: views.swap_remove(position) }));
+            }
+        }
+        only_one(found, |(catalog, view)| format!("{}.{view}", catalog.name()))
     }
+
+    /// Lists the whole catalog, so it is left until an error is certain to reach the user.
+    pub(crate) async fn suggesting(&self, mut error: Error) -> Error {
+        let Some(name) = error.missing.take() else { return error };
+        let suggest = async {
+            if let Ok(Some((_, view))) = self.find_view(&name).await {
+                return Some(format!("{view} is a view, which can only be queried"));
+            }
+            let catalog = self.state().defaults.catalog.clone();
+            let (tables, wanted) = (self.all_tables(&*catalog).await.ok()?, &name.parts.last()?.value);
+            let likeness = |table: &&TableName| {
+                strsim::damerau_levenshtein(&table.name.to_lowercase(), &wanted.to_lowercase())
+            };
+            let nearest =
+                tables.iter().min_by_key(likeness).filter(|table| 3 * likeness(table) <= wanted.len());
+            nearest.map(|table| format!("did you mean {table}?"))
+        };
+        error.with_hint(tokio::time::timeout(SUGGESTION_TIME, suggest).await.ok().flatten())
+    }
+}
+
+pub(crate) fn no_such_table(name: &Name) -> Error {
+    let mut error = Error::new(Kind::NoSuchTable, format!("table {name} does not exist")).at(name.position());
+    error.missing = Some(name.clone().into());
+    error
 }
 
 fn no_namespace() -> Error {

@@ -1,10 +1,17 @@
 //! Locations come in; bytes go out, or become durable.
 //!
 //! Everything above this crate reaches files through [`Storage`], so tests can stage faults by
-//! wrapping it.
+//! wrapping it. Catalog services are reached through the same [`Network`] as object stores.
 
+mod aws;
+mod cloud;
+mod failure;
 mod local;
 mod location;
+mod network;
+mod renewing;
+mod settings;
+mod stores;
 
 use std::fmt::Debug;
 use std::io;
@@ -16,8 +23,16 @@ use bytes::Bytes;
 use futures::future::join_all;
 use futures::stream::BoxStream;
 
+pub use aws::Aws;
+pub use cloud::{Grant, Vendor, drain};
+pub use failure::Failure;
 pub use local::LocalStorage;
 pub use location::{Location, escape_segment};
+pub use network::{Network, Patience, Repeat};
+pub use object_store::client::HttpRequest as Request;
+pub use renewing::{Expiring, Renewing};
+pub use settings::{Settings, invalid};
+pub use stores::Stores;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -64,8 +79,20 @@ pub trait Storage: Debug + Send + Sync {
     /// Fails if the file ends inside a range.
     async fn read_ranges(&self, location: &Location, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>>;
 
+    /// The last `bytes` of a file, or all of a shorter one, and the offset at which they start.
+    async fn read_end(&self, location: &Location, bytes: u64) -> Result<(u64, Bytes)> {
+        let size = self.size(location).await?.unwrap_or(0);
+        let range = size.saturating_sub(bytes)..size;
+        Ok((range.start, self.read_ranges(location, vec![range]).await?.remove(0)))
+    }
+
     /// The size of whatever is at `location`, or `None` if nothing is.
     async fn size(&self, location: &Location) -> Result<Option<u64>>;
+
+    /// Whether a new table in `folder` would meet anything there.
+    async fn is_occupied(&self, folder: &Location) -> Result<bool> {
+        Ok(self.size(folder).await?.is_some())
+    }
 
     /// One spelling for all the names of a file, links included.
     async fn resolve(&self, location: &Location) -> Result<Location>;
@@ -78,11 +105,11 @@ pub trait Storage: Debug + Send + Sync {
         Ok(())
     }
 
-    /// Starts a new file. Fails if it exists.
+    /// Starts a new file, under a name that has never been used.
     async fn create(&self, location: &Location) -> Result<Box<dyn Upload>>;
 
-    /// Returns whether there was a file to delete.
-    async fn delete(&self, location: &Location) -> Result<bool>;
+    /// For each file, false if it is known not to have been there.
+    async fn delete_each(&self, files: Vec<Location>) -> Vec<Result<bool>>;
 
     async fn read_each(&self, files: Vec<Location>) -> Vec<Result<Bytes>> {
         join_all(files.iter().map(|file| self.read(file))).await
@@ -90,10 +117,6 @@ pub trait Storage: Debug + Send + Sync {
 
     async fn size_each(&self, files: Vec<Location>) -> Vec<Result<Option<u64>>> {
         join_all(files.iter().map(|file| self.size(file))).await
-    }
-
-    async fn delete_each(&self, files: Vec<Location>) -> Vec<Result<bool>> {
-        join_all(files.iter().map(|file| self.delete(file))).await
     }
 
     /// Writes a whole new file, durably.
@@ -121,4 +144,11 @@ pub async fn blocking<T: Send + 'static>(
 ) -> Result<T> {
     let outcome = tokio::task::spawn_blocking(work).await.unwrap_or_else(|lost| Err(lost.into()));
     outcome.map_err(|source| Error::new(action, location, source))
+}
+
+fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
 }

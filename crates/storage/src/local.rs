@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use walkdir::WalkDir;
 
-use crate::{Error, Listed, Location, Result, Skip, Storage, Upload, blocking};
+use crate::{Error, Listed, Location, Result, Skip, Storage, Upload, blocking, unless_missing};
 
 /// Writes reach the kernel in pieces that still fit the CPU's cache.
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
@@ -67,13 +67,6 @@ fn size(path: &Path) -> io::Result<Option<u64>> {
 
 fn delete(path: &Path) -> io::Result<bool> {
     Ok(unless_missing(fs::remove_file(path))?.is_some())
-}
-
-fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 #[async_trait]
@@ -152,10 +145,6 @@ impl Storage for LocalStorage {
             Ok(Box::new(LocalUpload { file, changed_folders }) as Box<dyn Upload>)
         })
         .await
-    }
-
-    async fn delete(&self, location: &Location) -> Result<bool> {
-        on_path("delete", location, delete).await
     }
 
     async fn read_each(&self, files: Vec<Location>) -> Vec<Result<Bytes>> {
@@ -265,8 +254,8 @@ mod tests {
         let error = LocalStorage.read_ranges(&file, vec![0..1, 5..u64::MAX]).await.unwrap_err();
         assert!(error.to_string().contains("f: the file is truncated"), "{error}");
 
-        assert!(LocalStorage.delete(&file).await.unwrap());
-        assert!(!LocalStorage.delete(&file).await.unwrap());
+        let outcomes = LocalStorage.delete_each(vec![file.clone(), file.clone()]).await;
+        assert!(matches!(outcomes[..], [Ok(true), Ok(false)]), "{outcomes:?}");
         assert_eq!(LocalStorage.size(&file).await.unwrap(), None);
     }
 }

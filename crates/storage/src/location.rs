@@ -43,6 +43,14 @@ impl Location {
         Ok(Self::new(format!("file://{text}")))
     }
 
+    /// The form in which a location that a user gives is stored: other engines have other working folders.
+    pub fn absolute(&self) -> io::Result<Self> {
+        match self.local_path() {
+            Some(path) => Self::of_path(path),
+            None => crate::cloud::Address::of(self).map(|_| Self::new(self.0.trim_end_matches('/'))),
+        }
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -85,6 +93,11 @@ impl Location {
         self == folder || self.is_inside(folder)
     }
 
+    /// How many small files like this one to ask for at a time. A store takes long to answer each.
+    pub fn reads_at_once(&self) -> usize {
+        if self.local_path().is_some() { 8 } else { 64 }
+    }
+
     pub fn local_path(&self) -> Option<&Path> {
         match self.place() {
             Place::Local(path) => Some(path),
@@ -122,6 +135,8 @@ impl Location {
         }
         match self.0.split_once("://").filter(|(scheme, _)| !scheme.contains('/')) {
             Some(("s3a" | "s3n", key)) => Place::Remote { scheme: "s3", key },
+            Some(("abfss", key)) => Place::Remote { scheme: "abfs", key },
+            Some(("wasbs", key)) => Place::Remote { scheme: "wasb", key },
             Some((scheme, key)) => Place::Remote { scheme, key },
             None => Place::Local(Path::new(&*self.0)),
         }

@@ -97,7 +97,7 @@ impl Table {
     }
 
     async fn check_file(&self, file: &LiveFile, full: bool) -> Result<Vec<Finding>> {
-        let Some(size) = self.environment.storage.size(file.location()).await? else {
+        let Some(size) = self.state.storage.size(file.location()).await? else {
             return Ok(vec![(MISSING, format!("it should hold {} rows", file.rows()))]);
         };
         let mut findings =
@@ -117,7 +117,7 @@ impl Table {
         if file.file.blob.is_some() || (full && file.file.content == Content::PositionDeletes) {
             return self.targets_of(file).await.map(|_| Vec::new());
         }
-        let source = Source::discover(self.environment.storage.clone(), file.input()?).await?;
+        let source = Source::discover(self.state.storage.clone(), file.input()?).await?;
         if source.input().rows != file.rows() {
             return Ok(vec![(
                 WRONG_COUNT,

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bergsql_catalog::{Catalog, Change, TableName, TableState};
+use bergsql_catalog::{Action, Catalog, Change, TableName, TableState};
 use bergsql_storage::Location;
 use iceberg::TableUpdate;
 use iceberg::spec::{
-    FormatVersion, MAIN_BRANCH, NestedField, NestedFieldRef, PartitionSpec, Schema, SortOrder,
-    TableMetadataBuilder, Transform, UnboundPartitionField,
+    FormatVersion, MAIN_BRANCH, NestedField, NestedFieldRef, PartitionSpec, Schema, SnapshotReference,
+    SnapshotRetention, SortOrder, TableMetadataBuilder, Transform, UnboundPartitionField,
 };
 use itertools::Itertools;
 
@@ -36,6 +36,31 @@ pub struct Definition {
 pub struct Staged {
     pub table: Table,
     replaced: Option<Replace>,
+    provisional: Option<Provisional>,
+}
+
+/// What follows the staging of a table.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// The plan is only shown.
+    Explain,
+    CreateEmpty,
+    Fill,
+}
+
+/// A table that had to be created before its rows could be written. It is dropped again unless they are.
+struct Provisional(Option<(Table, Arc<Staging>)>);
+
+impl Drop for Provisional {
+    fn drop(&mut self) {
+        let Some((table, files)) = self.0.take() else { return };
+        table.environment.background.clone().spawn(async move {
+            let drop = Action::Drop(table.name().clone(), table.state.metadata_location.clone());
+            if let Err(error) = table.catalog.commit(vec![drop], &*files).await {
+                tracing::warn!("table {} is left behind: {error}", table.name());
+            }
+        });
+    }
 }
 
 impl Definition {
@@ -99,35 +124,44 @@ impl Definition {
         name: TableName,
         catalog: Arc<dyn Catalog>,
         transaction: &Arc<Transaction>,
+        purpose: Purpose,
     ) -> Result<Staged> {
-        let environment = transaction.environment.clone();
-        let location = match self.location.take() {
-            Some(location) if environment.storage.size(&location.join("metadata")).await?.is_some() => {
-                return Err(Error::invalid_with_hint(
-                    format!(
-                        "{location} already holds a table, and cleaning up either would destroy the other"
-                    ),
-                    "leave out LOCATION, or name another folder",
-                ));
-            }
-            Some(location) => location,
-            None => transaction.unused_location(&name, &*catalog).await?,
+        let stated = self.location.take();
+        let location = match &stated {
+            Some(location) => location.to_string(),
+            None if catalog.places_tables() => String::new(),
+            None => transaction.unused_location(&name, &*catalog).await?.to_string(),
         };
         // Other engines write the codec into new tables, because Java takes its absence for gzip.
         self.properties.entry("write.parquet.compression-codec".into()).or_insert("zstd".into());
         let (version, spec) = (self.take_version(FormatVersion::V2)?, self.spec()?);
         let order = SortOrder { order_id: (!self.sort_fields.is_empty()).into(), fields: self.sort_fields };
-        let builder = TableMetadataBuilder::new(
-            self.schema,
-            spec,
-            order,
-            location.to_string(),
-            version,
-            self.properties,
-        )?;
-        let table = Table::new(TableState::staged(name, builder.build()?.metadata), catalog, environment);
+        let builder =
+            TableMetadataBuilder::new(self.schema, spec, order, location, version, self.properties)?;
+        let draft = TableState::staged(name, builder.build()?.metadata, catalog.storage().await?);
+        let mut table = Table::new(draft, catalog.clone(), transaction.environment.clone());
         check_properties(&table, table.metadata().properties())?;
-        Ok(Staged { table: transaction.enlist(table), replaced: None })
+        let may_get_rows = purpose == Purpose::Fill || transaction.is_explicit;
+        let mut provisional = None;
+        if purpose != Purpose::Explain && (may_get_rows || stated.is_some()) {
+            match catalog.stage(&table.state).await? {
+                Some(state) => check_vacant(stated, &state).await.map(|()| table.state = state)?,
+                None if transaction.is_explicit => {
+                    let problem = format!(
+                        "the server of catalog {} cannot stage a table, so CREATE TABLE cannot be in a transaction",
+                        catalog.name()
+                    );
+                    return Err(Error::Unsupported(problem));
+                }
+                None if may_get_rows => {
+                    table.submit(Vec::new(), &Arc::default()).await?;
+                    table.state = catalog.load_table(table.name()).await?;
+                    provisional = Some(Provisional(Some((table.clone(), table.staging()))));
+                }
+                None => {}
+            }
+        }
+        Ok(Staged { table: transaction.enlist(table), replaced: None, provisional })
     }
 
     /// The table keeps its location, its history, its other refs, and the properties that are not stated.
@@ -176,7 +210,19 @@ impl Definition {
         let table = old.after(change.clone())?;
         layout::check_field_names(old, &table)?;
         check_properties(&table, &self.properties)?;
-        Ok(Staged { table, replaced: Some(Replace { old: old.clone(), change }) })
+        Ok(Staged { table, replaced: Some(Replace { old: old.clone(), change }), provisional: None })
+    }
+}
+
+async fn check_vacant(stated: Option<Location>, table: &TableState) -> Result<()> {
+    match stated {
+        Some(location) if table.storage.is_occupied(&location.join("metadata")).await? => {
+            Err(Error::invalid_with_hint(
+                format!("{location} already holds a table, and cleaning up either would destroy the other"),
+                "leave out LOCATION, or name another folder",
+            ))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -192,11 +238,31 @@ impl Staged {
         let append = (self.replaced.is_some() || !files.is_empty())
             .then(|| self.table.step(Append::new(&self.table, files, staging)));
         let base = self.replaced.as_ref().map_or(&self.table, |replace| &replace.old).clone();
-        base.submit(
-            self.replaced.map(|replace| base.step(replace)).into_iter().chain(append).collect(),
-            activity,
-        )
-        .await
+        let retention = self.replaced.as_ref().and_then(|replace| replace.old.state.refs.get(MAIN_BRANCH));
+        let restore = retention.map(|main| base.step(RestoreRetention(main.retention.clone())));
+        let operations =
+            self.replaced.map(|replace| base.step(replace)).into_iter().chain(append).chain(restore);
+        let outcome = base.submit(operations.collect(), activity).await;
+        if let (Some(mut provisional), Ok(()) | Err(Error::OutcomeUnknown(_))) = (self.provisional, &outcome)
+        {
+            provisional.0 = None;
+        }
+        outcome
+    }
+}
+
+/// A replaced table starts `main` anew, which would lose the retention that was set on it.
+struct RestoreRetention(SnapshotRetention);
+
+#[async_trait]
+impl Operation for RestoreRetention {
+    async fn prepare(&mut self, base: &Table) -> Result<Option<Attempt>> {
+        let restore = |main: &SnapshotReference| TableUpdate::SetSnapshotRef {
+            ref_name: MAIN_BRANCH.into(),
+            reference: SnapshotReference::new(main.snapshot_id, self.0.clone()),
+        };
+        let main = base.state.refs.get(MAIN_BRANCH).filter(|main| main.retention != self.0);
+        Ok(main.map(|main| Change { updates: vec![restore(main)] }.into()))
     }
 }
 

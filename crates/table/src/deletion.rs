@@ -1,121 +1,26 @@
 //! The one place that deletes files. There are three kinds that it deletes, and three reasons why
 //! that is safe:
 //!
-//! - [`Staging`]: files that this process made and that no commit can have published.
+//! - [`Staging`](crate::Staging): files that this process made and that no commit can have published.
 //! - [`Garbage`]: files that the metadata of a commit known to have landed cannot reach.
 //! - Orphans, and the files of a dropped table: they have passed the guards in `orphans`.
 
 use std::collections::{BTreeMap, HashSet};
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
-use async_trait::async_trait;
 use bergsql_catalog::TableState;
-use bergsql_storage::{BULK_FILES, Listed, Location, Skip, Storage, Upload};
-use bytes::Bytes;
-use futures::stream::{self, BoxStream, StreamExt};
-use tokio::runtime::Handle;
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use bergsql_storage::{Location, Storage};
+use futures::future::OptionFuture;
+use futures::stream::{self, StreamExt};
 
 use crate::import::REGISTERED_FROM;
 use crate::manifest::Content;
-use crate::{Activity, Environment, Error, Result, Table, Unit};
+use crate::{Activity, Error, Result, Table, Unit};
 
-/// Each of many files.
+/// As many as S3 takes in one request.
+const BULK_FILES: usize = 1000;
 const PARALLEL_DELETES: usize = 4;
-
-/// Storage for files that are not committed yet. When it is dropped they are deleted, unless a
-/// commit that names them has been sent and not refused.
-#[derive(Debug)]
-pub struct Staging {
-    environment: Environment,
-    created: Mutex<Vec<Location>>,
-    may_be_published: AtomicBool,
-    pub(crate) started_at: i64,
-    /// The last owner may be a thread that only computes.
-    runtime: Handle,
-    /// Makes a shutdown wait for writers that are still winding down, and so for the clean-up.
-    _busy: TaskTrackerToken,
-}
-
-impl Staging {
-    pub fn new(environment: &Environment) -> Arc<Self> {
-        let (started_at, _busy) = (environment.clock.now(), environment.background.token());
-        Arc::new(Self {
-            environment: environment.clone(),
-            created: Mutex::default(),
-            may_be_published: AtomicBool::new(false),
-            started_at,
-            runtime: Handle::current(),
-            _busy,
-        })
-    }
-
-    pub(crate) fn set_may_be_published(&self, may: bool) {
-        self.may_be_published.store(may, Ordering::SeqCst);
-    }
-
-    pub(crate) fn created(&self) -> Vec<Location> {
-        self.created.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-}
-
-impl Drop for Staging {
-    fn drop(&mut self) {
-        let (files, storage) = (self.created(), self.environment.storage.clone());
-        if files.is_empty() || self.may_be_published.load(Ordering::SeqCst) {
-            return;
-        }
-        let clean_up = async move {
-            for error in delete_all(&*storage, files, |_| {}).await.into_iter().filter_map(Result::err) {
-                tracing::warn!("a file that was never committed is left behind: {error}");
-            }
-        };
-        self.environment.background.spawn_on(clean_up, &self.runtime);
-    }
-}
-
-#[async_trait]
-impl Storage for Staging {
-    async fn read(&self, location: &Location) -> bergsql_storage::Result<Bytes> {
-        self.environment.storage.read(location).await
-    }
-
-    async fn read_ranges(
-        &self,
-        location: &Location,
-        ranges: Vec<Range<u64>>,
-    ) -> bergsql_storage::Result<Vec<Bytes>> {
-        self.environment.storage.read_ranges(location, ranges).await
-    }
-
-    async fn size(&self, location: &Location) -> bergsql_storage::Result<Option<u64>> {
-        self.environment.storage.size(location).await
-    }
-
-    async fn resolve(&self, location: &Location) -> bergsql_storage::Result<Location> {
-        self.environment.storage.resolve(location).await
-    }
-
-    fn list(
-        &self,
-        folder: &Location,
-        skip: Option<Skip>,
-    ) -> BoxStream<'static, bergsql_storage::Result<Vec<Listed>>> {
-        self.environment.storage.list(folder, skip)
-    }
-
-    /// Every name has a fresh uuid in it, so the file can be nobody else's.
-    async fn create(&self, location: &Location) -> bergsql_storage::Result<Box<dyn Upload>> {
-        self.created.lock().unwrap_or_else(PoisonError::into_inner).push(location.clone());
-        self.environment.storage.create(location).await
-    }
-
-    async fn delete(&self, location: &Location) -> bergsql_storage::Result<bool> {
-        Err(bergsql_storage::Error::new("delete", location, std::io::ErrorKind::Unsupported.into()))
-    }
-}
+/// Nessie gives every table this property. Its other branches share files with a table that cannot see them.
+const NESSIE_COMMIT: &str = "nessie.commit.id";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FileKind {
@@ -182,6 +87,12 @@ impl Table {
     pub fn check_owns_files(&self, action: &str) -> Result<()> {
         self.check_supported()?;
         let name = self.name();
+        if self.state.property(NESSIE_COMMIT).is_some() {
+            return Err(Error::invalid_with_hint(
+                format!("cannot {action} {name}: other Nessie branches and tags may share its files"),
+                "Nessie's own garbage collector sees them all",
+            ));
+        }
         let (cause, remedy) = match self.properties().flag("gc.enabled")? {
             _ if self.state.property(REGISTERED_FROM).is_some() => {
                 ("it was registered, so its files may belong to another catalog", "ADOPT")
@@ -202,14 +113,13 @@ impl Table {
 /// A file outside the table's own folders may belong to another table.
 pub(crate) fn owner_test(table: &TableState) -> impl Fn(&Location) -> bool + use<> {
     let folders = table.folders();
-    let is_adopted = table.property(REGISTERED_FROM).is_none();
+    let is_adopted = table.property(REGISTERED_FROM).or(table.property(NESSIE_COMMIT)).is_none();
     move |file| is_adopted && folders.iter().any(|folder| file.is_inside(folder))
 }
 
 /// Deletes `garbage`, and the old metadata files that the table does not want kept, once
 /// `committed` has replaced `base`.
 pub(crate) async fn collect(
-    storage: &dyn Storage,
     base: &TableState,
     committed: &TableState,
     garbage: Garbage,
@@ -217,11 +127,10 @@ pub(crate) async fn collect(
     activity: &Activity,
 ) -> Result<()> {
     let mut files = garbage.files;
-    // A catalog may apply a change on top of a rival's. Then the search proves nothing.
     if !files.is_empty()
-        && committed.metadata.snapshots().any(|snapshot| !garbage.cleared.contains(&snapshot.snapshot_id()))
+        && let Some(rival) = rival_change(base, committed, &garbage.cleared).await
     {
-        activity.notice("no file was deleted, because another writer changed the table during the commit");
+        activity.notice(format!("no file was deleted, because {rival} during the commit"));
         files.clear();
     }
     if !files.is_empty() {
@@ -236,7 +145,7 @@ pub(crate) async fn collect(
     let is_expiry = !files.is_empty();
     files.extend(retired_metadata(base, committed).filter(|file| owns(&file.location)));
 
-    match delete(storage, &files, deleted, activity).await {
+    match delete(&*base.storage, &files, deleted, activity).await {
         // An INSERT that reported failure here would be run again, and repeat its rows.
         Err(Error::CleanUp { first, .. }) if !is_expiry => {
             activity.notice(format!("an old metadata file is left behind: {first}"))
@@ -244,6 +153,37 @@ pub(crate) async fn collect(
         outcome => outcome?,
     }
     Ok(())
+}
+
+/// A REST catalog may apply a change on top of a rival's. Then the search for garbage proves nothing.
+async fn rival_change(base: &TableState, committed: &TableState, cleared: &HashSet<i64>) -> Option<String> {
+    let replaced =
+        committed.metadata.metadata_log().last().map(|entry| Location::new(entry.metadata_file.as_str()));
+    let replaced = replaced.filter(|location| base.metadata_location.as_ref() != Some(location));
+    if replaced.is_none()
+        && committed.metadata.snapshots().all(|snapshot| cleared.contains(&snapshot.snapshot_id()))
+    {
+        return None;
+    }
+    // The server drops a ref along with the snapshot that it points at, and says nothing.
+    let before =
+        OptionFuture::from(replaced.map(|location| TableState::read(&base.name, location, &base.storage)))
+            .await;
+    let refs = before.and_then(Result::ok).map(|before| before.refs).unwrap_or_default();
+    Some(
+        match refs
+            .iter()
+            .find(|(name, _)| !base.refs.contains_key(*name) && !committed.refs.contains_key(*name))
+        {
+            Some((name, lost)) => {
+                format!(
+                    "the catalog dropped {name}, a branch or tag that another writer put on snapshot {}",
+                    lost.snapshot_id
+                )
+            }
+            None => "another writer changed the table".into(),
+        },
+    )
 }
 
 /// Goes on after a failure, and counts only the files that were there.
@@ -293,7 +233,7 @@ fn retired_metadata<'a>(
     })
 }
 
-async fn delete_all(
+pub(crate) async fn delete_all(
     storage: &dyn Storage,
     files: Vec<Location>,
     advance: impl Fn(u64) + Sync,
@@ -305,29 +245,4 @@ async fn delete_all(
         outcomes
     };
     stream::iter(files).chunks(BULK_FILES).map(delete).buffered(PARALLEL_DELETES).boxed().concat().await
-}
-
-#[cfg(test)]
-mod tests {
-    use bergsql_storage::LocalStorage;
-
-    use super::*;
-    use crate::SystemClock;
-
-    #[tokio::test]
-    async fn abandoned_files_go_even_when_a_plain_thread_lets_go_last() {
-        let folder = tempfile::tempdir().unwrap();
-        let environment = Environment {
-            storage: Arc::new(LocalStorage),
-            clock: Arc::new(SystemClock),
-            memory: crate::Memory::new(1 << 20, folder.path().into()),
-            background: Default::default(),
-        };
-        let staging = Staging::new(&environment);
-        staging.write(&Location::of_path(&folder.path().join("f")).unwrap(), "x".into()).await.unwrap();
-        std::thread::spawn(|| drop(staging)).join().unwrap();
-        environment.background.close();
-        environment.background.wait().await;
-        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
-    }
 }

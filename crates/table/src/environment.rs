@@ -1,11 +1,10 @@
-//! Everything outside the process but the catalog, and the memory that jobs share.
+//! What the jobs of a process share: the clock, memory, and work that outlives a statement.
 
 use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bergsql_datafile::{Budget, pool};
-use bergsql_storage::Storage;
 use tokio_util::task::TaskTracker;
 
 /// More than this for each thread would only hold row groups that wait for their turn.
@@ -25,10 +24,9 @@ impl Clock for SystemClock {
     }
 }
 
-/// Tests put their own storage and clock in.
+/// Tests put their own clock in.
 #[derive(Debug, Clone)]
 pub struct Environment {
-    pub storage: Arc<dyn Storage>,
     pub clock: Arc<dyn Clock>,
     pub memory: Memory,
     /// Commits and clean-ups, which must end even if their statement is cancelled.

@@ -37,7 +37,7 @@ pub enum Error {
     /// Earlier batches of the job landed.
     #[error("{cause}")]
     Partial { committed_files: u64, cause: Box<Error> },
-    #[error("the catalog did not say whether the commit landed: {0}")]
+    #[error("outcome unknown: the commit may have landed, or may yet: {0}")]
     OutcomeUnknown(bergsql_catalog::Error),
     /// The commit landed.
     #[error("{failures} files that the table no longer needs could not be deleted: {first}")]

@@ -27,15 +27,17 @@ mod rows;
 pub mod scan;
 mod spelling;
 mod spool;
+mod staging;
 mod table;
 mod transaction;
 pub mod write;
 
 pub use activity::{Activity, Progress, Unit};
-pub use deletion::{Deleted, Doomed, FileKind, Staging};
+pub use deletion::{Deleted, Doomed, FileKind};
 pub use environment::{Clock, Environment, Memory, SystemClock};
 pub use error::{Error, Result};
 pub use inventory::{Inventory, LiveFile};
 pub use spelling::Spelling;
+pub use staging::Staging;
 pub use table::Table;
 pub use transaction::Transaction;

@@ -9,11 +9,9 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use iceberg::spec::NestedFieldRef;
 
-use crate::{Environment, Error, Result};
+use crate::{Error, Result, Table};
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
-
-const FILES_AHEAD: usize = 8;
 
 /// A row group of an open file.
 type RowGroup = (Arc<Source>, usize);
@@ -29,16 +27,16 @@ pub(crate) fn in_order(source: Source, fields: &[NestedFieldRef]) -> Batches {
     stream::iter(live_row_groups(source)).flat_map(move |row_group| decode(row_group, fields.clone())).boxed()
 }
 
-impl Environment {
+impl Table {
     /// The live rows of one file, in order.
     pub(crate) fn rows(&self, input: impl Into<Arc<Input>>, fields: &[NestedFieldRef]) -> Batches {
-        let (opened, fields) = (Source::open(self.storage.clone(), input.into()), fields.to_vec());
+        let (opened, fields) = (Source::open(self.state.storage.clone(), input.into()), fields.to_vec());
         opened.err_into().map_ok(move |source| in_order(source, &fields)).try_flatten_stream().boxed()
     }
 
     /// The live rows of many files, in no order, read on all threads as far as memory allows.
     pub(crate) fn mixed_rows(&self, inputs: Vec<Arc<Input>>, fields: &[NestedFieldRef]) -> Batches {
-        let (fields, budget): (Arc<[_]>, _) = (fields.into(), self.memory.row_groups.clone());
+        let (fields, budget): (Arc<[_]>, _) = (fields.into(), self.environment.memory.row_groups.clone());
         let read = move |(source, index): RowGroup| {
             let (fields, budget) = (fields.clone(), budget.clone());
             let read = async move {
@@ -48,9 +46,9 @@ impl Environment {
             };
             read.try_flatten_stream().boxed()
         };
-        let storage = self.storage.clone();
+        let (storage, ahead) = (self.state.storage.clone(), self.state.data_folder().reads_at_once());
         let sources =
-            stream::iter(inputs).map(move |input| Source::open(storage.clone(), input)).buffered(FILES_AHEAD);
+            stream::iter(inputs).map(move |input| Source::open(storage.clone(), input)).buffered(ahead);
         let row_groups = sources
             .map_err(Error::from)
             .map_ok(|source| stream::iter(live_row_groups(source).map(Result::<_>::Ok)));

@@ -7,7 +7,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use bergsql_catalog::{Action, Catalog, Namespace, TableName};
+use bergsql_catalog::{Action, Atomicity, Catalog, Namespace, TableName};
 use bergsql_storage::Location;
 use futures::future::BoxFuture;
 use tokio::sync::Mutex;
@@ -60,6 +60,15 @@ impl Transaction {
         self.work.lock().await.namespaces(catalog).await
     }
 
+    pub async fn children(&self, catalog: &dyn Catalog, parent: &Namespace) -> Result<Vec<Namespace>> {
+        let all = self.work.lock().await.with_own(catalog, catalog.children(parent).await?);
+        Ok(all.into_iter().filter(|namespace| namespace.is_child_of(parent)).collect())
+    }
+
+    pub async fn has_table(&self, catalog: &dyn Catalog, name: &TableName) -> Result<bool> {
+        self.work.lock().await.has_table(catalog, name).await
+    }
+
     pub async fn tables(&self, catalog: &dyn Catalog, namespace: &Namespace) -> Result<Vec<String>> {
         self.work.lock().await.tables(catalog, namespace).await
     }
@@ -69,7 +78,7 @@ impl Transaction {
         let usual = catalog.default_location(name).await?;
         let is_claimed =
             self.work.lock().await.slots.iter().any(|slot| slot.current.state.location() == usual);
-        Ok(match is_claimed || self.environment.storage.size(&usual).await?.is_some() {
+        Ok(match is_claimed || catalog.storage().await?.is_occupied(&usual).await? {
             true => Location::new(format!("{usual}-{}", uuid::Uuid::new_v4().simple())),
             false => usual,
         })
@@ -117,6 +126,7 @@ impl Transaction {
         }
         let mut work = self.work.lock().await;
         work.check_may_write(catalog)?;
+        work.check_room(&**catalog, false).await?;
         let is_new = matches!(action, Action::CreateNamespace(_));
         match &mut action {
             Action::CreateNamespace(namespace) | Action::DropNamespace(namespace) => {
@@ -161,6 +171,9 @@ impl Transaction {
         let (attempt, current) = commit::prepare(&base, &mut operations, true).await?;
         if slot.is_some() && attempt.change.updates.is_empty() {
             return Ok(());
+        }
+        if slot.is_none_or(|slot| work.slots[slot].step.is_none()) {
+            work.check_room(&*table.catalog, true).await?;
         }
         let Work { slots, names, steps, .. } = &mut *work;
         let slot = slot.unwrap_or_else(|| {
@@ -217,7 +230,12 @@ impl Transaction {
 
 impl Work {
     async fn namespaces(&self, catalog: &dyn Catalog) -> Result<Vec<Namespace>> {
-        let mut all = BTreeSet::from_iter(catalog.namespaces().await?);
+        Ok(self.with_own(catalog, catalog.namespaces().await?))
+    }
+
+    /// With the namespaces that the transaction creates, and without those that it drops.
+    fn with_own(&self, catalog: &dyn Catalog, stored: Vec<Namespace>) -> Vec<Namespace> {
+        let mut all = BTreeSet::from_iter(stored);
         for step in self
             .steps
             .iter()
@@ -231,7 +249,32 @@ impl Work {
                 _ => {}
             }
         }
-        Ok(all.into_iter().collect())
+        all.into_iter().collect()
+    }
+
+    async fn has_table(&self, catalog: &dyn Catalog, name: &TableName) -> Result<bool> {
+        match self.names.get(&key(catalog, name)) {
+            Some(slot) => Ok(slot.is_some()),
+            None => Ok(catalog.has_table(name).await?),
+        }
+    }
+
+    /// Refuses one more step that the catalog could not commit together with the others.
+    async fn check_room(&self, catalog: &dyn Catalog, is_table: bool) -> Result<()> {
+        let are_tables = is_table && self.steps.iter().all(|step| matches!(step, Step::Table(..)));
+        let limit = match catalog.atomicity().await? {
+            _ if self.steps.is_empty() => return Ok(()),
+            Atomicity::Anything => return Ok(()),
+            Atomicity::TableChanges if are_tables => return Ok(()),
+            Atomicity::TableChanges => {
+                "cannot commit a DROP, a RENAME or a change of namespaces together with anything else"
+            }
+            Atomicity::OneAction => "cannot commit to more than one table or namespace at a time",
+        };
+        Err(Error::Unsupported(format!(
+            "catalog {} {limit}, so this statement needs a transaction of its own",
+            catalog.name()
+        )))
     }
 
     async fn tables(&self, catalog: &dyn Catalog, namespace: &Namespace) -> Result<Vec<String>> {
@@ -284,7 +327,7 @@ impl Work {
     }
 
     async fn check_free(&self, catalog: &dyn Catalog, name: &TableName) -> Result<()> {
-        match self.tables(catalog, &name.namespace).await?.contains(&name.name) {
+        match self.has_table(catalog, name).await? {
             true => Err(CatalogError::TableExists(name.clone()).into()),
             false => Ok(()),
         }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::{fmt, io};
 
 use async_trait::async_trait;
-use bergsql_catalog::{Action, Catalog, Error, Namespace, Outcome, Result, TableName, TableState};
+use bergsql_catalog::{Action, Atomicity, Catalog, Error, Namespace, Outcome, Result, TableName, TableState};
 use bergsql_storage::{Listed, LocalStorage, Location, Storage, Upload};
 use bergsql_table::{Clock, SystemClock};
 use bytes::Bytes;
@@ -24,6 +24,7 @@ pub enum Mishap {
 
 pub struct UnluckyCatalog {
     pub real: Arc<dyn Catalog>,
+    pub storage: Arc<MortalStorage>,
     pub mishaps: Mutex<VecDeque<Mishap>>,
 }
 
@@ -62,8 +63,22 @@ impl Catalog for UnluckyCatalog {
         self.real.tables(namespace).await
     }
 
+    async fn storage(&self) -> Result<Arc<dyn Storage>> {
+        Ok(self.storage.clone())
+    }
+
+    async fn has_table(&self, name: &TableName) -> Result<bool> {
+        self.real.has_table(name).await
+    }
+
     async fn load_table(&self, name: &TableName) -> Result<TableState> {
-        self.real.load_table(name).await
+        let mut state = self.real.load_table(name).await?;
+        state.storage = self.storage.clone();
+        Ok(state)
+    }
+
+    async fn atomicity(&self) -> Result<Atomicity> {
+        self.real.atomicity().await
     }
 
     async fn default_location(&self, name: &TableName) -> Result<Location> {
@@ -130,8 +145,9 @@ impl Storage for MortalStorage {
         self.alive(location)?.create(location).await
     }
 
-    async fn delete(&self, location: &Location) -> bergsql_storage::Result<bool> {
-        self.alive(location)?.delete(location).await
+    async fn delete_each(&self, files: Vec<Location>) -> Vec<bergsql_storage::Result<bool>> {
+        let delete = async |file: Location| self.alive(&file)?.delete_each(vec![file]).await.remove(0);
+        futures::future::join_all(files.into_iter().map(delete)).await
     }
 }
 

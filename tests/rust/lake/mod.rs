@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use bergsql_catalog::{Catalog, Namespace, SqliteCatalog, TableName, TableState};
+use bergsql_catalog::{Catalog, Namespace, SqlCatalog, TableName, TableState};
 use bergsql_engine::{Config, Engine, Error, Session};
 use bergsql_storage::{LocalStorage, Location};
 use futures::{FutureExt, TryStreamExt};
@@ -55,15 +55,15 @@ impl Lake {
 
     pub async fn with_memory(memory_limit: Option<usize>) -> Self {
         let folder = Arc::new(tempfile::tempdir().unwrap());
-        let (file, warehouse) = (folder.path().join("catalog.db"), Location::of_path(folder.path()).unwrap());
+        let warehouse = Location::of_path(folder.path()).unwrap();
         let real =
-            Arc::new(SqliteCatalog::open(None, file, warehouse, Arc::new(LocalStorage)).await.unwrap());
-        let catalog = Arc::new(UnluckyCatalog { real, mishaps: Default::default() });
+            Arc::new(SqlCatalog::embedded(folder.path(), warehouse, Arc::new(LocalStorage)).await.unwrap());
         let (storage, clock) =
             (Arc::new(MortalStorage { calls_left: i64::MAX.into() }), Arc::new(FastClock::default()));
+        let catalog =
+            Arc::new(UnluckyCatalog { real, storage: storage.clone(), mishaps: Default::default() });
         let config = Config { warehouse: folder.path().into(), memory_limit, ..Config::default() };
-        let engine =
-            Engine::assemble(&config, vec![catalog.clone()], storage.clone(), clock.clone()).unwrap();
+        let engine = Engine::assemble(&config, vec![catalog.clone()], clock.clone()).unwrap();
         let (session, rival) = (
             engine.session(),
             Engine::open(Config { memory_limit: None, ..config }).await.unwrap().session(),

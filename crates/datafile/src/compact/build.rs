@@ -12,7 +12,7 @@ use itertools::Itertools;
 use parquet::bloom_filter::Sbbf;
 use parquet::file::reader::ChunkReader;
 
-use super::{Compactor, PARALLEL_READS, Pack, Part};
+use super::{Compactor, Pack, Part};
 use crate::chunk::{Chunk, RowGroup};
 use crate::format::{Column, Format};
 use crate::merge::{Failure, InputChunk, merge};
@@ -52,8 +52,8 @@ impl Encoders {
 /// Usually one row group; several if the rows do not fit one.
 pub(super) async fn row_groups(compactor: Compactor, pack: Pack) -> Result<Vec<RowGroup>> {
     let format = &compactor.format;
-    let loading =
-        stream::iter(pack.parts).map(|part| load(&compactor, part)).buffered(PARALLEL_READS).boxed();
+    let at_once = pack.parts.first().map_or(1, |part| part.span().input.location.reads_at_once());
+    let loading = stream::iter(pack.parts).map(|part| load(&compactor, part)).buffered(at_once).boxed();
     let inputs: Arc<[Loaded]> = loading.try_concat().await?.into();
     if inputs.is_empty() {
         return Ok(Vec::new());

@@ -19,8 +19,6 @@ use crate::read::{Input, SMALL_FILE_BYTES, Source};
 use crate::write::{Destination, Series, WrittenFile};
 use crate::{Budget, Result, pool};
 
-/// Files opened or read at the same time for one row group.
-const PARALLEL_READS: usize = 8;
 /// The footers of the inputs are in memory while their row group is built.
 const FOOTER_BYTES_PER_LEAF: u64 = 512;
 
@@ -137,7 +135,8 @@ impl Compactor {
             self.total_rows.div_ceil(MIN_ROW_GROUPS).max(MIN_ROW_GROUP_ROWS).min(format.row_group_rows);
         let rows: u64 = inputs.iter().map(|input| input.live_rows()).sum();
         let even_share = rows.div_ceil(rows.div_ceil(most).max(1));
-        let parts = stream::iter(inputs).map(move |input| this.clone().parts(input)).buffered(PARALLEL_READS);
+        let at_once = inputs.first().map_or(1, |input| input.location.reads_at_once());
+        let parts = stream::iter(inputs).map(move |input| this.clone().parts(input)).buffered(at_once);
         let mut open = Pack::default();
         let ended = parts.map_ok(Some).chain(stream::iter([Ok(None)]));
         let packed = ended.map_ok(move |parts: Option<Vec<Pack>>| {

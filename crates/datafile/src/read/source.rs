@@ -216,15 +216,10 @@ async fn read_footer(
     indexes: PageIndexPolicy,
 ) -> Result<(ParquetMetaData, (u64, Bytes))> {
     let location = &input.location;
-    let stored_size =
-        if input.size > SMALL_FILE_BYTES && !input.is_avro { storage.size(location).await? } else { None };
     let mut wanted = FOOTER_GUESS_BYTES;
     loop {
-        let tail = match stored_size {
-            Some(size) if size > wanted => {
-                let range = size - wanted..size;
-                (range.start, storage.read_ranges(location, vec![range]).await?.remove(0))
-            }
+        let tail = match input.size {
+            size if size > SMALL_FILE_BYTES && !input.is_avro => storage.read_end(location, wanted).await?,
             _ if input.is_avro => {
                 let content = storage.read(location).await?;
                 (

@@ -14,9 +14,20 @@ use crate::{Result, pool};
 #[derive(Clone)]
 pub struct Destination {
     pub storage: Arc<dyn Storage>,
-    pub folder: Location,
-    /// Each name starts with this.
+    pub root: Location,
+    /// Puts random folders first, so that a store shares the requests out among its servers.
+    pub is_spread: bool,
+    /// Each path starts with this: folders, and the start of the name.
     pub prefix: String,
+}
+
+impl Destination {
+    pub fn new_file(&self, extension: &str) -> Location {
+        let id = uuid::Uuid::new_v4();
+        let [a, b, c, ..] = *id.as_bytes();
+        let spread = self.is_spread.then(|| format!("{:04b}/{:04b}/{:04b}/{c:08b}/", a >> 4, a & 15, b >> 4));
+        self.root.join(&format!("{}{}{id}.{extension}", spread.unwrap_or_default(), self.prefix))
+    }
 }
 
 /// The files that the rows of one partition go to.
@@ -45,11 +56,7 @@ impl Series {
         let mut file = match self.open.take() {
             Some(file) => file,
             None => {
-                let location = self.destination.folder.join(&format!(
-                    "{}{}.parquet",
-                    self.destination.prefix,
-                    uuid::Uuid::new_v4()
-                ));
+                let location = self.destination.new_file("parquet");
                 let upload = self.destination.storage.create(&location).await?;
                 OpenFile::new(self.format.clone(), location, upload)?
             }

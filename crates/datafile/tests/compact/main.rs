@@ -63,8 +63,12 @@ async fn compact_without(
         tally: tally.clone(),
         total_rows: 0,
     };
-    let destination =
-        Destination { storage, folder: Location::of_path(folder.path()).unwrap(), prefix: String::new() };
+    let destination = Destination {
+        storage,
+        root: Location::of_path(folder.path()).unwrap(),
+        is_spread: false,
+        prefix: String::new(),
+    };
     let bergsql_datafile::compact::Compacted { files, spans } =
         compactor.rewrite(inputs.iter().enumerate().map(store).collect(), destination).await?;
     let read = |file: WrittenFile| {

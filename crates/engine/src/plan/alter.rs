@@ -41,10 +41,7 @@ impl Planner {
         let engine = self.session.engine.clone();
         Ok(Step::effect(("AlterTableExec", label), async move {
             if edits.iter().any(|edit| matches!(edit, Edit::Adopt)) {
-                Neighbours::of(&engine.0.catalogs, &engine.0.environment)
-                    .await?
-                    .check_may_adopt(&table)
-                    .await?;
+                Neighbours::of(&engine.0.catalogs).await?.check_may_adopt(&table).await?;
             }
             Ok(table.alter(edits, &activity).await?)
         }))

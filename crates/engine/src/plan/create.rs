@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bergsql_catalog::{Action, Catalog};
 use bergsql_storage::Location;
 use bergsql_syntax::{CreateTable, Located, Name};
-use bergsql_table::create::Definition;
+use bergsql_table::create::{Definition, Purpose};
 use bergsql_table::orphans::{Neighbours, Purge};
-use bergsql_table::{Activity, Staging, Table};
+use bergsql_table::{Activity, Table};
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{Query, SelectItem, SetExpr};
@@ -22,7 +22,7 @@ use super::types::{returned_field, sort_key, transform};
 use super::write::{Rows, Written};
 use super::{Physical, Planner};
 use crate::error::{At, Error, Kind, Result};
-use crate::names::spellings;
+use crate::names::{no_such_table, spellings};
 
 /// With IF [NOT] EXISTS, the `expected` failure becomes a notice.
 fn excuse(
@@ -97,7 +97,7 @@ impl Planner {
         dry_run: bool,
     ) -> Result<Physical> {
         let Some((catalog, found)) = self.session.find_table(name).await? else {
-            let skip = self.skip(self.session.no_such_table(name).await, if_exists)?;
+            let skip = self.skip(no_such_table(name), if_exists)?;
             return Ok(if dry_run { preview::step(name.to_string(), Vec::new()) } else { skip });
         };
         let drop = Line::new("drop", "table", found.to_string(), "named by the statement");
@@ -118,12 +118,7 @@ impl Planner {
         let (transaction, activity) = (self.transaction.clone(), self.activity.clone());
         let label = (if dry_run { "DryRunExec" } else { "DropTableExec" }, format!("{found}, purge"));
         Ok(Step::plan(label, Vec::new(), preview::schema(), move |_| async move {
-            let purge = Purge::plan(
-                &table,
-                &Neighbours::of(&engine.0.catalogs, &table.environment).await?,
-                &activity,
-            )
-            .await?;
+            let purge = Purge::plan(&table, &Neighbours::of(&engine.0.catalogs).await?, &activity).await?;
             if purge.foreign_files > 0 {
                 activity.notice(format!(
                     "{} files stay, because they are outside the table's folders",
@@ -144,9 +139,7 @@ impl Planner {
             if transaction.is_explicit {
                 activity.notice(format!("{} files will be deleted at COMMIT", purge.files.len()));
                 let later = |activity| async move {
-                    purge
-                        .check_alone(&Neighbours::of(&engine.0.catalogs, &engine.0.environment).await?)
-                        .await?;
+                    purge.check_alone(&Neighbours::of(&engine.0.catalogs).await?).await?;
                     purge.delete(&activity).await.map(std::mem::drop)
                 };
                 transaction.defer(later).await;
@@ -202,14 +195,19 @@ impl Planner {
         let (catalog, name) = self.session.new_table(&create.name).await?;
         let (columns, rows) = self.create_table_rows(create).await?;
         let definition = definition(create, &columns, replaced.as_ref())?;
+        let purpose = match &rows {
+            _ if self.is_only_explained => Purpose::Explain,
+            Some(_) => Purpose::Fill,
+            None => Purpose::CreateEmpty,
+        };
         let staged = match &replaced {
             Some(old) => definition.replace(old),
-            None => definition.stage(name, catalog, &self.transaction).await,
+            None => definition.stage(name, catalog, &self.transaction, purpose).await,
         };
         let staged =
             staged.at(create.properties.first().map_or(position, |property| property.key.position))?;
 
-        let (table, mut staging, mut write) = (&staged.table, Staging::new(&staged.table.environment), None);
+        let (table, mut staging, mut write) = (&staged.table, staged.table.staging(), None);
         if let Some(rows) = rows {
             let (target, all) = (new_rows_target(table, false)?, (0..columns.len()).collect_vec());
             staging = target.staging.clone();
@@ -276,13 +274,8 @@ fn definition(create: &CreateTable, columns: &[NestedField], replaced: Option<&T
     Ok(definition)
 }
 
-/// Other engines have other working folders, so only absolute locations are stored.
 pub(super) fn absolute(Located { value, position }: &Located<String>) -> Result<Location> {
-    let written = Location::new(value.as_str());
-    let path = written
-        .local_path()
-        .ok_or_else(|| Error::new(Kind::Unsupported, "only local locations are supported").at(*position))?;
-    Location::of_path(path).map_err(|cause| {
+    Location::new(value.as_str()).absolute().map_err(|cause| {
         Error::new(Kind::InvalidOption, format!("cannot use that location: {cause}")).at(*position)
     })
 }

@@ -2,10 +2,10 @@
 
 use bergsql_datafile::SizeRange;
 use bergsql_syntax::{self as syntax, Ident, Insert, RowChange, RowChangeKind};
+use bergsql_table::Table;
 use bergsql_table::change::RowChanges;
 use bergsql_table::inspect::Columns;
 use bergsql_table::write::Target;
-use bergsql_table::{Staging, Table};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::sqlparser::ast;
@@ -188,7 +188,7 @@ impl Planner {
     pub(super) async fn truncate(&mut self, target: &syntax::Target) -> Result<Physical> {
         let (table, activity) = (self.target_table(target).await?, self.activity.clone());
         Ok(Step::effect(("CommitExec", format!("table={}, operation=delete", table.name())), async move {
-            Ok(RowChanges::overwrite(&table, Vec::new(), Staging::new(&table.environment), false)
+            Ok(RowChanges::overwrite(&table, Vec::new(), table.staging(), false)
                 .await?
                 .commit(&activity)
                 .await?)

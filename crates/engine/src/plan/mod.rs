@@ -32,6 +32,7 @@ use futures::future::BoxFuture;
 pub(crate) use types::type_name;
 
 use crate::error::{At, Error, Kind, Result};
+use crate::names::no_such_table;
 use crate::scan::Changing;
 use crate::{Description, Output, Session};
 
@@ -53,6 +54,10 @@ pub(crate) struct Planner {
     pub changing: Option<Arc<Changing>>,
     /// For tables that must go by one name in all the queries of a statement.
     pub aliases: Vec<crate::sql::Alias>,
+    /// The plan will be shown and not run.
+    pub is_only_explained: bool,
+    /// The views whose queries are being planned, outermost first.
+    pub open_views: Vec<String>,
 }
 
 /// Whether running `statement` can change a catalog or a table.
@@ -140,6 +145,8 @@ impl Planner {
             schemas,
             changing: None,
             aliases: Vec::new(),
+            is_only_explained: false,
+            open_views: Vec::new(),
         }
     }
 
@@ -149,10 +156,7 @@ impl Planner {
     }
 
     async fn existing(&self, name: &Name) -> Result<(Arc<dyn Catalog>, TableName)> {
-        match self.session.find_table(name).await? {
-            Some(found) => Ok(found),
-            None => Err(self.session.no_such_table(name).await),
-        }
+        self.session.find_table(name).await?.ok_or_else(|| no_such_table(name))
     }
 
     pub async fn table(&mut self, name: &Name) -> Result<Table> {
@@ -180,7 +184,10 @@ impl Planner {
         if writes(statement) && self.session.state().is_read_only {
             return Err(Error::new(Kind::ReadOnly, "cannot change anything in a READ ONLY transaction"));
         }
-        let plan = self.physical(statement).await?;
+        let plan = match self.physical(statement).await {
+            Err(error) => return Err(self.session.suggesting(error).await),
+            Ok(plan) => plan,
+        };
         Ok((tag(statement).unwrap_or_else(|| Output::Rows(plan.schema())), plan))
     }
 
@@ -192,6 +199,7 @@ impl Planner {
                 Ok(self.datafusion.create_physical_plan(&logical).await?)
             }),
             Explain { analyze, verbose, inner } => Box::pin(async {
+                self.is_only_explained |= !*analyze;
                 let plan = self.physical(inner).await?;
                 Ok(explain::plan(plan, *analyze, *verbose, self.datafusion.task_ctx()))
             }),
@@ -227,8 +235,10 @@ impl Planner {
 
     /// Plans no more than it takes to know the parameters and the columns.
     pub async fn describe(mut self, statement: &Statement) -> Result<Description> {
-        let output = self.output(statement).await?;
-        Ok(Description { parameters: self.parameter_types, output })
+        match self.output(statement).await {
+            Ok(output) => Ok(Description { parameters: self.parameter_types, output }),
+            Err(error) => Err(self.session.suggesting(error).await),
+        }
     }
 
     async fn output(&mut self, statement: &Statement) -> Result<Output> {

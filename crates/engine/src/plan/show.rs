@@ -39,6 +39,10 @@ impl Planner {
                 .text("namespace", |table| table.namespace.to_string())
                 .text("table_name", |table| table.name.clone())
                 .finish(),
+            Show::Views { namespace } => Columns::of(&self.views(namespace).await?)
+                .text("namespace", |view| view.namespace.to_string())
+                .text("view_name", |view| view.name.clone())
+                .finish(),
             Show::CreateTable(name) => inspect::show_create_table(&self.table(name).await?),
             Show::TblProperties(name) => inspect::show_properties(&self.table(name).await?),
             Show::Variable(name) => self.settings(name)?,
@@ -59,13 +63,30 @@ impl Planner {
 
     /// Those of the namespace, or of the whole catalog if there is none.
     async fn tables(&self, within: &Option<Name>) -> Result<Vec<TableName>> {
-        let Defaults { catalog, namespace } = match within {
-            Some(name) => self.place(name).await?,
-            None => self.session.state().defaults.clone(),
-        };
+        let Defaults { catalog, namespace } = self.scope(within).await?;
         let Some(namespace) = namespace else { return self.session.all_tables(&*catalog).await };
         let names = self.transaction.tables(&*catalog, &namespace).await?;
         Ok(names.into_iter().map(|name| TableName { namespace: namespace.clone(), name }).collect())
+    }
+
+    async fn views(&self, within: &Option<Name>) -> Result<Vec<TableName>> {
+        let (Defaults { catalog, namespace }, mut views) = (self.scope(within).await?, Vec::new());
+        let namespaces = match namespace {
+            Some(namespace) => vec![namespace],
+            None => catalog.namespaces().await?,
+        };
+        for namespace in namespaces {
+            let names = catalog.views(&namespace).await?.into_iter();
+            views.extend(names.map(|name| TableName { namespace: namespace.clone(), name }));
+        }
+        Ok(views)
+    }
+
+    async fn scope(&self, within: &Option<Name>) -> Result<Defaults> {
+        match within {
+            Some(name) => self.place(name).await,
+            None => Ok(self.session.state().defaults.clone()),
+        }
     }
 
     fn settings(&self, Located { value: wanted, position }: &Located<String>) -> Result<RecordBatch> {

@@ -30,7 +30,6 @@ use crate::Error;
 /// Less than this is not worth a thread of its own.
 const MIN_PARTITION_BYTES: u64 = 1 << 20;
 /// How far reading runs ahead of decoding.
-const FILES_AHEAD: usize = 8;
 const ROW_GROUPS_AHEAD: usize = 2;
 
 #[derive(Debug)]
@@ -185,8 +184,9 @@ impl ExecutionPlan for ScanExec {
                 Ok::<_, Error>(stream::iter(row_groups).map(read))
             }
         };
-        let row_groups =
-            stream::iter(self.partitions[partition].clone()).map(open).buffered(FILES_AHEAD).try_flatten();
+        let splits = self.partitions[partition].clone();
+        let ahead = splits.first().map_or(1, |(file, _)| file.location().reads_at_once());
+        let row_groups = stream::iter(splits).map(open).buffered(ahead).try_flatten();
         let batches = row_groups.try_buffered(ROW_GROUPS_AHEAD).map_ok(stream::iter).try_flatten();
         let batches =
             batches.inspect_ok(move |batch| rows.add(batch.num_rows())).map_err(|error: Error| error.into());

@@ -137,7 +137,7 @@ impl IcebergTable {
         let has_deletes = files.iter().any(|file| inventory.deletes.applying_to(file).next().is_some());
         Ok(Scan {
             table: self.table.name().to_string(),
-            storage: self.table.environment.storage.clone(),
+            storage: self.table.state.storage.clone(),
             statistics: statistics::estimate(
                 &files,
                 &fields,

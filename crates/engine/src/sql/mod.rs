@@ -18,6 +18,7 @@ mod subqueries;
 mod twins;
 mod values;
 mod versions;
+mod views;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;

@@ -36,7 +36,8 @@ enum Relation {
     Current(Table),
     Other(Table),
     Changed,
-    Metadata(MetadataTable),
+    /// A view, or a table of metadata.
+    Derived(Arc<dyn TableProvider>),
 }
 
 /// Calls `visit` on each named table or table function, in a fixed order, and collects CTE names and aliases.
@@ -64,7 +65,10 @@ impl<F: FnMut(&mut TableFactor)> VisitorMut for Walk<F> {
     }
 }
 
-fn walk(query: &mut Query, visit: impl FnMut(&mut TableFactor)) -> (HashSet<String>, HashSet<String>) {
+pub(super) fn walk(
+    query: &mut Query,
+    visit: impl FnMut(&mut TableFactor),
+) -> (HashSet<String>, HashSet<String>) {
     let mut walk = Walk { visit, cte_names: HashSet::new(), aliases: HashSet::new() };
     let _ = query.visit(&mut walk);
     (walk.cte_names, walk.aliases)
@@ -136,8 +140,8 @@ impl Planner {
                     IcebergTable::changed(changing.clone(), &hidden_columns)
                 }
                 (Relation::Changed, None) => continue,
-                (Relation::Metadata(view), _) => {
-                    tables.insert(reference, Arc::new(view) as Arc<dyn TableProvider>);
+                (Relation::Derived(provider), _) => {
+                    tables.insert(reference, provider);
                     continue;
                 }
             };
@@ -211,16 +215,27 @@ impl Planner {
             }
             _ => {}
         }
-        let (table, name, view) = match (self.versioned_table(&written).await, view_in(&written)) {
+        let found = match (self.versioned_table(&written).await, view_in(&written)) {
             (Err(error), Some((view, name))) if error.kind == Kind::NoSuchTable => {
-                (self.table(&name).await.map_err(|_| error)?, written.clone(), Some(view))
+                let table = self
+                    .table(&name)
+                    .await
+                    .map_err(|other| if other.kind == Kind::NoSuchTable { error } else { other });
+                table.map(|table| (table, written.clone(), Some(view)))
             }
-            (found, _) => found.map(|(table, name)| (table, name, None))?,
+            (found, _) => found.map(|(table, name)| (table, name, None)),
+        };
+        let (table, name, view) = match found {
+            Err(error) if error.kind == Kind::NoSuchTable && version.is_none() => {
+                let view = Box::pin(self.view(&written)).await.map_err(|error| error.only_at(position))?;
+                return Ok(Some((Relation::Derived(view.ok_or(error)?), written)));
+            }
+            found => found?,
         };
         let is_current = version.is_none() && name == written;
         let table = version.map_or(Ok(table.clone()), |version| self.at_version(table, &version))?;
         let relation = match view {
-            Some(view) => Relation::Metadata(MetadataTable { view, table: Some(table) }),
+            Some(view) => Relation::Derived(Arc::new(MetadataTable { view, table: Some(table) })),
             None => {
                 table.check_supported().at(position)?;
                 if is_current { Relation::Current(table) } else { Relation::Other(table) }
@@ -257,7 +272,7 @@ impl Planner {
         self.expect_parameter(argument, Some(&DataType::Utf8));
         // A description has no parameter values, and needs only the columns.
         if let Some(view) = view.filter(|_| self.parameters.is_none() && !self.parameter_types.is_empty()) {
-            return Ok(Some(Relation::Metadata(MetadataTable { view, table: None })));
+            return Ok(Some(Relation::Derived(Arc::new(MetadataTable { view, table: None }))));
         }
         let argument = Located {
             value: argument.clone(),
@@ -271,7 +286,7 @@ impl Planner {
             Some(view) => {
                 let (table, _) =
                     self.versioned_table(&name_in(text, argument.position).map_err(|_| usage())?).await?;
-                Relation::Metadata(MetadataTable { view, table: Some(table) })
+                Relation::Derived(Arc::new(MetadataTable { view, table: Some(table) }))
             }
             None => {
                 let (catalog, environment) = (

@@ -87,6 +87,9 @@ pub enum Show {
     Tables {
         namespace: Option<Name>,
     },
+    Views {
+        namespace: Option<Name>,
+    },
     CreateTable(Name),
     TblProperties(Name),
     /// A session setting, named as in [`Statement::Set`]. `SHOW ALL` is the name `all`.

@@ -18,7 +18,7 @@ const SPELLED_SETTINGS: &[(&str, &str)] = &[
 const ISOLATION_LEVELS: &[&str] = &["READ COMMITTED", "READ UNCOMMITTED", "REPEATABLE READ", "SERIALIZABLE"];
 
 pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
-    cursor.refuse("SHOW", &["BRANCHES", "CREATE VIEW", "FUNCTIONS", "PARTITIONS", "TAGS", "VIEWS"])?;
+    cursor.refuse("SHOW", &["BRANCHES", "CREATE VIEW", "FUNCTIONS", "PARTITIONS", "TAGS"])?;
     if cursor.eat_any(&["COLUMNS FROM", "COLUMNS IN"]) {
         return Ok(Statement::Describe(cursor.name("a table name")?));
     }
@@ -28,6 +28,8 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
         Show::Namespaces { parent: scope(cursor)? }
     } else if cursor.eat("TABLES") {
         Show::Tables { namespace: scope(cursor)? }
+    } else if cursor.eat("VIEWS") {
+        Show::Views { namespace: scope(cursor)? }
     } else if cursor.eat("CREATE TABLE") {
         Show::CreateTable(cursor.name("a table name")?)
     } else if cursor.eat("TBLPROPERTIES") {

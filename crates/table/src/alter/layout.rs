@@ -1,10 +1,10 @@
 //! Changes to how a table is partitioned and sorted. Files that are there stay as they are.
 
+use iceberg::TableUpdate;
 use iceberg::spec::{
     FormatVersion, PartitionField, Schema, SortField, SortOrder, Transform, UnboundPartitionField,
     UnboundPartitionSpec,
 };
-use iceberg::{TableRequirement, TableUpdate};
 
 use bergsql_catalog::Change;
 use itertools::Itertools;
@@ -137,16 +137,7 @@ pub(crate) fn set_spec(table: &Table, mut fields: Vec<UnboundPartitionField>) ->
         Error::invalid_with_hint(error.message(), "REPLACE PARTITION FIELD changes one for another")
     };
     let spec = UnboundPartitionSpec::builder().add_partition_fields(fields).map_err(redundant)?.build();
-    let requirements = vec![
-        TableRequirement::DefaultSpecIdMatch { default_spec_id: metadata.default_partition_spec_id() },
-        TableRequirement::LastAssignedPartitionIdMatch {
-            last_assigned_partition_id: metadata.last_partition_id(),
-        },
-    ];
-    Ok(Change {
-        requirements,
-        updates: vec![TableUpdate::AddSpec { spec }, TableUpdate::SetDefaultSpec { spec_id: -1 }],
-    })
+    Ok(Change { updates: vec![TableUpdate::AddSpec { spec }, TableUpdate::SetDefaultSpec { spec_id: -1 }] })
 }
 
 /// Java binds every spec to the current schema, and cannot load a table in which a partition field, however
@@ -176,9 +167,6 @@ pub(crate) fn set_sort_order(table: &Table, fields: Vec<SortField>) -> Change {
     }
     let sort_order = SortOrder { order_id: (!fields.is_empty()).into(), fields };
     Change {
-        requirements: vec![TableRequirement::DefaultSortOrderIdMatch {
-            default_sort_order_id: order.order_id,
-        }],
         updates: vec![
             TableUpdate::AddSortOrder { sort_order },
             TableUpdate::SetDefaultSortOrder { sort_order_id: -1 },

@@ -15,8 +15,8 @@ use async_trait::async_trait;
 use bergsql_catalog::Change;
 use bergsql_datafile::SizeRange;
 use bergsql_datafile::value::Value;
+use iceberg::TableUpdate;
 use iceberg::spec::{FormatVersion, NestedField, Schema, Type};
-use iceberg::{TableRequirement, TableUpdate};
 use itertools::Itertools;
 
 pub use columns::default_of;
@@ -27,7 +27,7 @@ pub use refs::{Expectation, RefAction, RefEdit};
 use crate::change::Command;
 use crate::commit::{Append, Attempt, Operation};
 use crate::write::SortKey;
-use crate::{Activity, Error, Result, Spelling, Staging, Table, compaction, expiry, import, orphans};
+use crate::{Activity, Error, Result, Spelling, Table, compaction, expiry, import, orphans};
 use columns::Draft;
 
 pub(crate) const FORMAT_VERSION: &str = "format-version";
@@ -120,7 +120,6 @@ pub fn plan(table: &Table, edits: &[Edit]) -> Result<(Change, Table)> {
         let after = table.after(change.clone())?;
         layout::check_field_names(&table, &after)?;
         table = after;
-        sum.requirements.extend(change.requirements.into_iter().filter(|_| sum.updates.is_empty()));
         sum.updates.extend(change.updates);
     }
     Ok((sum, table))
@@ -141,7 +140,6 @@ pub(crate) fn upgrade(table: &Table, format_version: FormatVersion) -> Change {
     let is_other = format_version != table.metadata().format_version();
     Change {
         updates: Vec::from_iter(is_other.then_some(TableUpdate::UpgradeFormatVersion { format_version })),
-        ..Change::default()
     }
 }
 
@@ -192,12 +190,6 @@ fn edit_schema_and_properties(table: &Table, edits: &[Edit]) -> Result<Change> {
         change
             .updates
             .extend((!spec_ids.is_empty()).then_some(TableUpdate::RemovePartitionSpecs { spec_ids }));
-        change
-            .requirements
-            .push(TableRequirement::CurrentSchemaIdMatch { current_schema_id: before.schema_id() });
-        change.requirements.push(TableRequirement::LastAssignedFieldIdMatch {
-            last_assigned_field_id: metadata.last_column_id(),
-        });
         change
             .updates
             .extend([TableUpdate::AddSchema { schema }, TableUpdate::SetCurrentSchema { schema_id: -1 }]);
@@ -314,11 +306,7 @@ impl Table {
                 && edit.needs_empty_snapshot(self)
             {
                 let branch = self.on_new_branch(&edit.name);
-                operations.push(branch.step(Append::new(
-                    &branch,
-                    Vec::new(),
-                    Staging::new(&self.environment),
-                )));
+                operations.push(branch.step(Append::new(&branch, Vec::new(), self.staging())));
                 edit.if_present = Expectation::Proceed;
             }
         }

@@ -1,8 +1,8 @@
 //! Creating, replacing and dropping branches and tags.
 
 use bergsql_catalog::Change;
+use iceberg::TableUpdate;
 use iceberg::spec::{MAIN_BRANCH, SnapshotReference, SnapshotRetention};
-use iceberg::{TableRequirement, TableUpdate};
 
 use crate::{Error, Result, Table};
 
@@ -96,10 +96,6 @@ impl RefEdit {
                 TableUpdate::SetSnapshotRef { ref_name: name.clone(), reference }
             }
         };
-        let unmoved = TableRequirement::RefSnapshotIdMatch {
-            r#ref: name.clone(),
-            snapshot_id: before.map(|before| before.snapshot_id),
-        };
-        Ok(Change { requirements: vec![unmoved], updates: vec![update] })
+        Ok(Change { updates: vec![update] })
     }
 }

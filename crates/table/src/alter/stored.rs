@@ -108,8 +108,7 @@ impl Table {
             let files = inventory.files.iter().filter(may_break).collect_vec();
             let resolver = Resolver::new(&inventory, files.iter().copied());
             for file in files {
-                let mut batches =
-                    self.environment.rows(resolver.input(file).await?, &[relaxed(column, &rules)]);
+                let mut batches = self.rows(resolver.input(file).await?, &[relaxed(column, &rules)]);
                 while let Some(batch) = batches.try_next().await? {
                     if to_storage(batch.column(0), column).is_err() {
                         let name = wanted.name_by_field_id(rules[0].id).unwrap_or_default();

@@ -14,7 +14,6 @@ use async_trait::async_trait;
 use bergsql_catalog::{Action, Catalog, Change, Outcome};
 use bergsql_datafile::property::Properties;
 use bergsql_storage::Storage;
-use iceberg::TableRequirement;
 
 pub(crate) use append::Append;
 pub(crate) use delta::Delta;
@@ -22,7 +21,8 @@ pub use delta::Reads;
 pub(crate) use rewrite::Rewrite;
 pub(crate) use snapshot::{Edit, Producer};
 
-use crate::deletion::{self, Deleted, Garbage, Staging};
+use crate::Staging;
+use crate::deletion::{self, Deleted, Garbage};
 use crate::orphans::ORPHAN_AGE_MS;
 use crate::table::Version;
 use crate::{Activity, Environment, Error, Result, Table};
@@ -125,12 +125,6 @@ pub(crate) async fn prepare(
         if wants_table || position + 1 < count {
             table = table.after(attempt.change.clone())?;
         }
-        // What a later operation requires of an earlier one's result is not the catalog's to check.
-        let is_of_base = |required: &TableRequirement| {
-            sum.change.updates.is_empty() || required.check(Some(base.metadata())).is_ok()
-        };
-        let requirements = Vec::from_iter(attempt.change.requirements.into_iter().filter(is_of_base));
-        sum.change.requirements.extend(requirements);
         sum.change.updates.extend(attempt.change.updates);
         sum.files.extend(attempt.files);
         sum.garbage = attempt.garbage;
@@ -202,12 +196,10 @@ impl Parcel {
                     continue;
                 }
             };
-            let (Attempt { mut change, garbage, files }, _) = prepare(table, operations, false).await?;
-            change.requirements.push(match table.state.metadata_location {
-                Some(_) if change.updates.is_empty() => continue,
-                Some(_) => TableRequirement::UuidMatch { uuid: table.metadata().uuid() },
-                None => TableRequirement::NotExist,
-            });
+            let (Attempt { change, garbage, files }, _) = prepare(table, operations, false).await?;
+            if change.updates.is_empty() && table.state.metadata_location.is_some() {
+                continue;
+            }
             parcel.actions.push(Action::Change(table.state.clone(), change));
             parcel.garbage.push((table.state.clone(), garbage));
             parcel.files.extend(files);
@@ -222,7 +214,7 @@ impl Parcel {
         environment: Environment,
         activity: Arc<Activity>,
     ) -> Result<Option<Deleted>> {
-        let metadata_files = Staging::new(&environment);
+        let metadata_files = Staging::new(&environment, catalog.storage().await?);
         self.files.push(metadata_files.clone());
         self.files.iter().for_each(|files| files.set_may_be_published(true));
         let outcome = catalog.commit(self.actions, &*metadata_files).await;
@@ -231,12 +223,18 @@ impl Parcel {
         }
         let states = match outcome? {
             Outcome::Committed(states) => states,
+            Outcome::Found => {
+                activity.notice(
+                    "the catalog's answer was lost, but the table shows the commit; no file was deleted",
+                );
+                Vec::new()
+            }
             Outcome::Rejected => return Ok(None),
             Outcome::Unknown(cause) => return Err(Error::OutcomeUnknown(cause)),
         };
         let mut deleted = Deleted::default();
         for ((base, garbage), state) in self.garbage.into_iter().zip(states) {
-            deletion::collect(&*environment.storage, &base, &state, garbage, &mut deleted, &activity).await?;
+            deletion::collect(&base, &state, garbage, &mut deleted, &activity).await?;
         }
         Ok(Some(deleted))
     }
@@ -244,8 +242,9 @@ impl Parcel {
 
 /// Files that have waited this long may have been taken for orphans.
 async fn check_still_there(staged: &Staging) -> Result<()> {
-    for file in staged.created() {
-        if staged.size(&file).await?.is_none() {
+    let files = staged.created();
+    for (file, size) in files.iter().zip(staged.size_each(files.clone()).await) {
+        if size?.is_none() {
             return Err(Error::Conflict(format!("new file {file} was deleted before it could be committed")));
         }
     }

@@ -18,7 +18,7 @@ use crate::compaction::{Method, Rewritten};
 use crate::deletes::Granularity;
 
 use crate::manifest::{DataFile, Entry};
-use crate::{Inventory, LiveFile, Result, Staging, Table};
+use crate::{Inventory, LiveFile, Result, Table};
 
 pub(crate) struct Rewrite<'a> {
     planned: &'a Table,
@@ -107,7 +107,7 @@ impl Operation for Rewrite<'_> {
         if edit.removed.is_empty() && edit.merged.is_empty() {
             return Ok(None);
         }
-        let deletes = Staging::new(&base.environment);
+        let deletes = base.staging();
         edit.added.extend(
             base.write_deletes(carried, Granularity::File, &deletes)
                 .await?

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bergsql_catalog::Change;
 use bergsql_storage::{Location, Storage};
 use futures::TryStreamExt;
+use iceberg::TableUpdate;
 use iceberg::spec::{FormatVersion, Operation, Snapshot, SnapshotReference, SnapshotRetention};
-use iceberg::{TableRequirement, TableUpdate};
 use itertools::Itertools;
 
 use super::Attempt;
@@ -81,7 +81,7 @@ impl Producer {
             base.snapshot().map(|parent| parent.summary()),
             edit.properties.clone(),
         );
-        let list = Staging::new(&base.environment);
+        let list = base.staging();
         let snapshot = write_list(base, self.snapshot_id, summary, manifests, &list).await?;
         files.extend([list, draft.files.clone()]);
         let mut change = base.move_branch(self.snapshot_id)?;
@@ -126,7 +126,7 @@ impl Producer {
             .collect_vec();
         let tombstones = old.iter().filter(|entry| !entry.is_live()).map(|entry| &*entry.file).collect_vec();
         let changes = Changes::new(&new.iter().map(|entry| &*entry.file).collect_vec(), &tombstones);
-        let files = Staging::new(&base.environment);
+        let files = base.staging();
         let write = |entries| write_manifests(base, &*files, self.snapshot_id, entries);
         let (new, old) = futures::try_join!(write(new), write(old))?;
         Ok(Draft {
@@ -142,20 +142,16 @@ impl Producer {
 }
 
 impl Table {
-    /// Points the branch at a snapshot, provided that it has not moved. It keeps its retention.
+    /// Points the branch at a snapshot. It keeps its retention.
     pub(crate) fn move_branch(&self, snapshot_id: i64) -> Result<Change> {
         let (name, before) = (self.branch()?, self.state.refs.get(self.branch()?));
         let retention =
             before.map_or(SnapshotRetention::branch(None, None, None), |before| before.retention.clone());
-        let unmoved = TableRequirement::RefSnapshotIdMatch {
-            r#ref: name.into(),
-            snapshot_id: before.map(|before| before.snapshot_id),
-        };
         let moved = TableUpdate::SetSnapshotRef {
             ref_name: name.into(),
             reference: SnapshotReference::new(snapshot_id, retention),
         };
-        Ok(Change { requirements: vec![unmoved], updates: vec![moved] })
+        Ok(Change { updates: vec![moved] })
     }
 
     /// The number of small manifests at which a commit merges them.
@@ -207,7 +203,8 @@ async fn write_list(
     files: &Staging,
 ) -> Result<Snapshot> {
     let metadata = base.metadata();
-    let location = base.state.metadata_folder().join(&format!("snap-{id}-{}.avro", uuid::Uuid::new_v4()));
+    // The number is the attempt in Java's names. Some stores take no other form.
+    let location = base.state.metadata_folder().join(&format!("snap-{id}-1-{}.avro", uuid::Uuid::new_v4()));
     let snapshot = Snapshot::builder()
         .with_snapshot_id(id)
         .with_parent_snapshot_id(base.snapshot().map(|parent| parent.snapshot_id()))

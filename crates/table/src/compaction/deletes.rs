@@ -16,7 +16,7 @@ use crate::commit::{Delta, Edit, Producer, Reads};
 use crate::deletes::Granularity;
 use crate::manifest::{DataFile, Entry, FileKey, PARALLEL_READS};
 use crate::scan::FileFilter;
-use crate::{Activity, Inventory, LiveFile, Result, Staging, Table};
+use crate::{Activity, Inventory, LiveFile, Result, Table};
 
 pub struct DeletePlan {
     inventory: Arc<Inventory>,
@@ -114,7 +114,7 @@ impl DeletePlan {
         }
         let (table, touched) =
             (&inventory.table, kept.iter().map(|(file, _)| file.location.clone()).collect());
-        let files = Staging::new(&table.environment);
+        let files = table.staging();
         let written = table.write_deletes(kept, table.granularity()?, &files).await?;
         let new = written.iter().map(DataFile::content_size).collect();
         let added = written.into_iter().map(|file| Entry::added(file, Some(sequence_number))).collect();

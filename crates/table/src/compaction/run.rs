@@ -222,7 +222,7 @@ impl Job {
 }
 
 async fn rewrite(target: Target, compactor: Compactor, group: Group) -> Result<Rewritten> {
-    let fresh = || Target { staging: Staging::new(&target.table.environment), ..target.clone() };
+    let fresh = || Target { staging: target.table.staging(), ..target.clone() };
     let mut target = fresh();
     if !group.method.moves_rows() {
         let (files, spans) =

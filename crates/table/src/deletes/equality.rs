@@ -170,9 +170,9 @@ impl Join {
     async fn load(table: &Table, key: &Arc<Key>, deletes: Vec<LiveFile>) -> Result<Self> {
         let (memory, total) = (&table.environment.memory, deletes.iter().map(LiveFile::rows).sum::<u64>());
         let read = |delete: LiveFile| {
-            let (environment, key) = (table.environment.clone(), key.clone());
+            let (storage, key) = (table.state.storage.clone(), key.clone());
             let opened = async move {
-                let source = Source::open(environment.storage.clone(), Arc::new(delete.input()?)).await?;
+                let source = Source::open(storage, Arc::new(delete.input()?)).await?;
                 // Read as null, a missing key column would delete the wrong rows.
                 if let Some(id) =
                     key.ids.iter().find(|id| !source.stored_fields().iter().any(|(stored, _)| stored == *id))
@@ -221,7 +221,7 @@ impl Join {
         key: Arc<Key>,
         file: LiveFile,
     ) -> Result<(u64, RoaringTreemap)> {
-        let mut batches = table.environment.rows(file.input()?, &key.columns);
+        let mut batches = table.rows(file.input()?, &key.columns);
         let (mut matched, mut first) = (RoaringTreemap::new(), 0);
         let (age, address) = (file.sequence_number, file.first_address);
         while let Some(batch) = batches.try_next().await? {

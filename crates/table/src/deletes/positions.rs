@@ -70,7 +70,7 @@ impl Table {
         let (Some(blob), Some(target)) = (delete.blob.clone(), delete.referenced_data_file.clone()) else {
             return Err(damaged("its manifest entry does not say where it is and what it is for".into()));
         };
-        let blob = self.environment.storage.read_ranges(&delete.location, vec![blob]).await?.remove(0);
+        let blob = self.state.storage.read_ranges(&delete.location, vec![blob]).await?.remove(0);
         let positions = vector::decode(&blob).map_err(damaged)?;
         if positions.len() != delete.rows {
             return Err(damaged(format!(
@@ -83,7 +83,7 @@ impl Table {
     }
 
     async fn read_positions(&self, delete: &LiveFile) -> Result<Targets> {
-        let mut batches = self.environment.rows(delete.input()?, &reserved::position_delete());
+        let mut batches = self.rows(delete.input()?, &reserved::position_delete());
         let mut targets: HashMap<Location, RoaringTreemap> = HashMap::new();
         while let Some(batch) = batches.try_next().await? {
             let (paths, positions) =

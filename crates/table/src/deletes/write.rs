@@ -95,8 +95,8 @@ impl Table {
         )?))
     }
 
-    async fn write_vectors(&self, deleted: &[Deleted], staging: &Staging) -> Result<Vec<DataFile>> {
-        let location = self.state.data_folder().join(&format!("deletes-{}.puffin", uuid::Uuid::new_v4()));
+    async fn write_vectors(&self, deleted: &[Deleted], staging: &Arc<Staging>) -> Result<Vec<DataFile>> {
+        let location = self.destination_in(std::iter::empty(), staging, "deletes-").new_file("puffin");
         let vectors = deleted.iter().map(|(file, positions)| (&file.location, positions)).collect_vec();
         let (content, blobs) = vector::encode(&vectors)
             .map_err(|cause| bergsql_storage::Error::new("write", &location, cause))?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bergsql_catalog::Change;
-use iceberg::{TableRequirement, TableUpdate};
+use iceberg::TableUpdate;
 
 use crate::commit::{Attempt, Operation};
 use crate::deletion::{Deleted, Doomed, Garbage, owner_test};
@@ -33,10 +33,6 @@ impl Operation for Expire<'_> {
         if refs.is_empty() && snapshots.is_empty() {
             return Ok(None);
         }
-        let unmoved = base.state.refs.iter().map(|(name, reference)| TableRequirement::RefSnapshotIdMatch {
-            r#ref: name.clone(),
-            snapshot_id: Some(reference.snapshot_id),
-        });
         let mut updates = Vec::from_iter(
             refs.iter().map(|(name, _)| TableUpdate::RemoveSnapshotRef { ref_name: name.clone() }),
         );
@@ -51,11 +47,7 @@ impl Operation for Expire<'_> {
         updates.push(TableUpdate::RemoveSnapshots {
             snapshot_ids: snapshots.iter().map(|(id, _)| *id).collect(),
         });
-        Ok(Some(Attempt {
-            change: Change { requirements: unmoved.collect(), updates },
-            garbage,
-            files: Vec::new(),
-        }))
+        Ok(Some(Attempt { change: Change { updates }, garbage, files: Vec::new() }))
     }
 }
 

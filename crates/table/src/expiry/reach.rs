@@ -45,10 +45,15 @@ impl Candidates {
         for location in &namesakes {
             reachable.insert(storage.resolve(location).await?);
         }
+        // Azure has several schemes and hosts for one file.
+        let in_azure =
+            namesakes.iter().filter(|kept| kept.local_path().is_none() && !kept.shares_store_with(kept));
+        let in_azure: HashSet<&str> = in_azure.map(Location::bare_path).collect();
         let mut files = Vec::new();
         for file in self.0.into_values().flat_map(HashMap::into_values) {
             if !names.contains(file.location.file_name())
-                || !reachable.contains(&storage.resolve(&file.location).await?)
+                || !in_azure.contains(file.location.bare_path())
+                    && !reachable.contains(&storage.resolve(&file.location).await?)
             {
                 files.push(file);
             }
@@ -62,7 +67,7 @@ pub(super) async fn garbage(table: &Table, expired: HashSet<i64>, activity: &Act
     if expired.is_empty() {
         return Ok(Garbage::default());
     }
-    let storage = &*table.environment.storage;
+    let storage = &*table.state.storage;
     let (going, staying): (Vec<_>, Vec<_>) =
         table.metadata().snapshots().cloned().partition(|s| expired.contains(&s.snapshot_id()));
     activity.begin("reading snapshots", (going.len() + staying.len()) as u64, Unit::Files);

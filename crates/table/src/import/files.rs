@@ -41,7 +41,7 @@ impl Import {
         let below = |file: &Listed| {
             file.location.bare_path().strip_prefix(folder.bare_path()).unwrap_or_default().to_owned()
         };
-        let mut listed = table.environment.storage.list(folder, None).try_concat().await?;
+        let mut listed = table.state.storage.list(folder, None).try_concat().await?;
         listed.retain(|file| {
             !below(file).split('/').any(|part| part.starts_with(['.', '_']) && !part.contains('='))
         });
@@ -157,7 +157,7 @@ async fn describe(
     location: Location,
 ) -> Result<Option<NewFile>> {
     let Target { table, partitioning, format, .. } = target;
-    let storage = &table.environment.storage;
+    let storage = &table.state.storage;
     let size = storage.size(&location).await?.unwrap_or(0);
     let input = Input {
         constants: constants(target, &path)?,
@@ -175,8 +175,7 @@ async fn describe(
         crate::alter::tree::descendants(column).iter().any(|field| field.required)
             || sources.iter().any(|path| path[0].id == column.id)
     };
-    let mut batches =
-        table.environment.rows(input, &format.fields().iter().filter(has_rule).cloned().collect_vec());
+    let mut batches = table.rows(input, &format.fields().iter().filter(has_rule).cloned().collect_vec());
     let mut partitions = HashSet::new();
     while let Some(batch) = batches.try_next().await? {
         partitions.extend(partitioning.runs(&batch)?.into_iter().map(|(partition, _)| partition));

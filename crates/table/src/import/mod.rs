@@ -32,10 +32,13 @@ impl Table {
         catalog: Arc<dyn Catalog>,
         environment: Environment,
     ) -> Result<Self> {
-        let storage = &*environment.storage;
+        let storage = &catalog.storage().await?;
         if !location.file_name().ends_with(".json") && !location.file_name().ends_with(".json.gz") {
             let hint = location.join("metadata/version-hint.text");
-            if storage.size(&hint).await.ok().flatten().is_none() {
+            // Below a local file nothing can even be looked for.
+            let size =
+                storage.size(&hint).await.or_else(|error| hint.local_path().map(|_| None).ok_or(error));
+            if size?.is_none() {
                 let hint = "name a metadata file; the newest in a folder may be one that was never committed";
                 return Err(Error::invalid_with_hint(
                     format!("{location} is not a metadata file, or a folder with a version hint"),
@@ -70,8 +73,7 @@ impl Table {
                 was.map(|was| (saved(key), was.into())).into_iter().chain([(key.into(), "false".into())]),
             );
         }
-        let mut staged = self
-            .after(Change { updates: vec![TableUpdate::SetProperties { updates }], ..Change::default() })?;
+        let mut staged = self.after(Change { updates: vec![TableUpdate::SetProperties { updates }] })?;
         staged.state.metadata_location = None;
         Ok(transaction.enlist(staged))
     }
@@ -97,6 +99,5 @@ pub(crate) fn adopt(table: &Table) -> Change {
         .collect();
     Change {
         updates: vec![TableUpdate::RemoveProperties { removals }, TableUpdate::SetProperties { updates }],
-        ..Change::default()
     }
 }

@@ -40,7 +40,7 @@ async fn manifests_of_all(
     activity: &Activity,
 ) -> Result<Vec<Manifest>> {
     let lists = snapshots.iter().map(|snapshot| Location::new(snapshot.manifest_list())).collect();
-    let contents = table.environment.storage.read_each(lists).await;
+    let contents = table.state.storage.read_each(lists).await;
     let (totals, mut manifests) = pool::run(move || {
         let mut reader = ListReader::default();
         (contents.into_iter().map(|content| reader.add(&content.ok()?).ok()).collect_vec(), reader.manifests)
@@ -76,7 +76,7 @@ pub(crate) fn live_entries<'a>(
             .map(|id| Partitioning::of_spec(table.metadata(), id).map(|spec| (id, spec)))
             .try_collect()?;
         let contents = table
-            .environment
+            .state
             .storage
             .read_each(bulk.iter().map(|manifest| manifest.location.clone()).collect())
             .await;

@@ -67,14 +67,14 @@ impl Table {
         if let Some(paths) = bergsql_catalog::inline_manifests(snapshot.manifest_list()) {
             let describe = |path: String| async move {
                 let location = Location::new(path);
-                let content = self.environment.storage.read(&location).await?;
+                let content = self.state.storage.read(&location).await?;
                 Manifest::unlisted(location.clone(), &content, snapshot.snapshot_id())
                     .map_err(|cause| Error::Damaged { what: "manifest", location, cause })
             };
             return stream::iter(paths).map(describe).buffered(PARALLEL_READS).boxed().try_collect().await;
         }
         let location = Location::new(snapshot.manifest_list());
-        let content = self.environment.storage.read(&location).await?;
+        let content = self.state.storage.read(&location).await?;
         let damaged = |cause| Error::Damaged { what: "manifest list", location: location.clone(), cause };
         let mut manifests = pool::run(move || list::decode_list(&content)).await.map_err(damaged)?;
 
@@ -109,7 +109,7 @@ impl Table {
     /// Every entry, tombstones too.
     pub(crate) async fn read_entries(&self, manifest: &Manifest) -> Result<Vec<Entry>> {
         let partitioning = Partitioning::of_spec(self.metadata(), manifest.spec_id)?;
-        let content = self.environment.storage.read(&manifest.location).await?;
+        let content = self.state.storage.read(&manifest.location).await?;
         let (is_small, manifest) = (content.len() < SMALL_MANIFEST_BYTES, manifest.clone());
         let decode = move || entries_in(&content, &manifest, &partitioning);
         if is_small { decode() } else { pool::run(decode).await }

@@ -8,7 +8,7 @@ use bergsql_storage::{Listed, Location};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::manifest::PARALLEL_READS;
-use crate::{Environment, Error, Result, Table};
+use crate::{Error, Result, Table};
 
 /// How much of each end of a metadata file is searched for the table's uuid before all of it is parsed.
 const GLANCE_BYTES: u64 = 4096;
@@ -22,26 +22,26 @@ pub struct Neighbours {
 
 impl Neighbours {
     /// A table that cannot be loaded is left out. If it shares a folder, its metadata gives it away.
-    pub async fn of(
-        catalogs: &[Arc<dyn Catalog>],
-        Environment { storage, .. }: &Environment,
-    ) -> Result<Self> {
+    pub async fn of(catalogs: &[Arc<dyn Catalog>]) -> Result<Self> {
         let (mut names, mut databases) = (Vec::new(), Vec::new());
         for catalog in catalogs {
             if let Some(database) = catalog.database() {
-                databases.push(storage.resolve(&database).await?);
+                databases.push(catalog.storage().await?.resolve(&database).await?);
             }
             for namespace in catalog.namespaces().await? {
-                let tables = catalog.tables(&namespace).await?.into_iter();
+                let tables = match catalog.tables(&namespace).await {
+                    Err(error) if error.is_forbidden() => continue,
+                    tables => tables?.into_iter(),
+                };
                 names.extend(
                     tables.map(|name| (catalog.clone(), TableName { namespace: namespace.clone(), name })),
                 );
             }
         }
         let place = |(catalog, name): (Arc<dyn Catalog>, TableName)| async move {
-            let mut folders = Vec::new();
-            for folder in catalog.load_table(&name).await.ok()?.folders() {
-                folders.push(storage.resolve(&folder).await.unwrap_or(folder));
+            let (state, mut folders) = (catalog.load_table(&name).await.ok()?, Vec::new());
+            for folder in state.folders() {
+                folders.push(state.storage.resolve(&folder).await.unwrap_or(folder));
             }
             Some((catalog.name().to_owned(), name, folders))
         };
@@ -80,7 +80,7 @@ impl Neighbours {
     }
 
     pub async fn check_may_adopt(&self, table: &Table) -> Result<()> {
-        let folder = table.environment.storage.resolve(&table.state.location()).await?;
+        let folder = table.state.storage.resolve(&table.state.location()).await?;
         self.sharer(Some(table), &folder).map_or(Ok(()), |other| {
             Err(Error::invalid_with_hint(
                 format!(
@@ -131,7 +131,7 @@ impl Guard {
     /// Looks at files that the table does not name, whatever their age.
     pub async fn inspect(&mut self, files: &[Listed]) -> Result<()> {
         for link in files.iter().filter(|file| file.is_link) {
-            self.link_targets.insert(self.table.environment.storage.resolve(&link.location).await?);
+            self.link_targets.insert(self.table.state.storage.resolve(&link.location).await?);
         }
         let is_metadata = |file: &&Listed| {
             !file.is_link
@@ -160,7 +160,7 @@ impl Guard {
 
     /// `None` for a file that is not metadata after all, such as one whose writer died.
     async fn is_own(&self, Listed { location, size, .. }: &Listed) -> Result<Option<bool>> {
-        let (storage, uuid) = (&*self.table.environment.storage, self.table.metadata().uuid());
+        let (storage, uuid) = (&*self.table.state.storage, self.table.metadata().uuid());
         let ends = match storage
             .read_ranges(location, vec![0..GLANCE_BYTES.min(*size), size.saturating_sub(GLANCE_BYTES)..*size])
             .await

@@ -90,7 +90,7 @@ impl Table {
         neighbours: &Neighbours,
         activity: &Activity,
     ) -> Result<Orphans> {
-        let ((folder, older_than), storage) = (self.orphan_search(options)?, &self.environment.storage);
+        let ((folder, older_than), storage) = (self.orphan_search(options)?, &self.state.storage);
         let root = storage.resolve(&folder).await?;
         neighbours.check_apart(Some(self), &root)?;
         let mut reachable = Reachable::new(root.clone());
@@ -174,7 +174,7 @@ impl Orphans {
             batch.iter().try_for_each(|file| self.reachable.check_no_twin(&file.location))?;
             activity.begin("deleting files", batch.len() as u64, Unit::Files);
             each(&batch);
-            deletion::delete(&*self.table.environment.storage, &batch, &mut deleted, activity).await?;
+            deletion::delete(&*self.table.state.storage, &batch, &mut deleted, activity).await?;
         }
         Ok(deleted)
     }

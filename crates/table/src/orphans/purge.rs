@@ -28,7 +28,7 @@ impl Visitor for HashMap<Location, Doomed> {
 impl Purge {
     pub async fn plan(table: &Table, neighbours: &Neighbours, activity: &Activity) -> Result<Self> {
         table.check_owns_files("purge")?;
-        let (storage, owns) = (&table.environment.storage, owner_test(&table.state));
+        let (storage, owns) = (&table.state.storage, owner_test(&table.state));
         let mut named = HashMap::new();
         Walk::default().more(table, &mut named, activity).await?;
         let foreign_files = named.extract_if(|location, _| !owns(location)).count();
@@ -64,13 +64,12 @@ impl Purge {
 
     /// For a purge that has waited, while tables may have come. Only once the table is dropped.
     pub async fn check_alone(&self, neighbours: &Neighbours) -> Result<()> {
-        neighbours
-            .check_apart(None, &self.table.environment.storage.resolve(&self.table.state.location()).await?)
+        neighbours.check_apart(None, &self.table.state.storage.resolve(&self.table.state.location()).await?)
     }
 
     /// Only once the catalog has dropped the table.
     pub async fn delete(self, activity: &Arc<Activity>) -> Result<Deleted> {
-        let (storage, mut deleted) = (&*self.table.environment.storage, Deleted::default());
+        let (storage, mut deleted) = (&*self.table.state.storage, Deleted::default());
         activity.begin("deleting files", self.files.len() as u64, Unit::Files);
         deletion::delete(storage, &self.files, &mut deleted, activity).await?;
         storage.remove_empty_folders(&self.table.state.location()).await?;

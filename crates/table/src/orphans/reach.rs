@@ -29,7 +29,7 @@ impl Walk {
         visitor: &mut impl Visitor,
         activity: &Activity,
     ) -> Result<()> {
-        let (metadata, storage) = (table.metadata(), &*table.environment.storage);
+        let (metadata, storage) = (table.metadata(), &*table.state.storage);
         let snapshots = metadata
             .snapshots()
             .filter(|snapshot| self.snapshots.insert(snapshot.snapshot_id()))

@@ -50,8 +50,7 @@ impl Curve {
         let columns = axes.iter().map(|axis| axis.path[0].clone()).unique_by(|field| field.id).collect_vec();
         let share = SAMPLE_ROWS as f64
             / inputs.iter().map(|input| input.live_rows()).sum::<u64>().max(SAMPLE_ROWS) as f64;
-        let (mut batches, mut random) =
-            (table.environment.mixed_rows(inputs, &columns), StdRng::seed_from_u64(0));
+        let (mut batches, mut random) = (table.mixed_rows(inputs, &columns), StdRng::seed_from_u64(0));
         while let Some(batch) = batches.try_next().await? {
             let count = (batch.num_rows() as f64 * share + random.random::<f64>()) as usize;
             let picks = rand::seq::index::sample(&mut random, batch.num_rows(), count.min(batch.num_rows()));

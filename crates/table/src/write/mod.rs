@@ -92,7 +92,7 @@ impl Table {
             table: self.clone(),
             format: Arc::new(self.format(sizes, keeps_lineage)?),
             partitioning: Arc::new(Partitioning::current(self.metadata())?),
-            staging: Staging::new(&self.environment),
+            staging: self.staging(),
             clustering: Clustering::of(self.metadata()),
         })
     }
@@ -104,9 +104,32 @@ impl Table {
         staging: &Arc<Staging>,
         prefix: &str,
     ) -> Destination {
-        let folder =
-            partitioning.folders(partition).fold(self.state.data_folder(), |folder, name| folder.join(&name));
-        Destination { storage: staging.clone(), folder, prefix: prefix.into() }
+        self.destination_in(partitioning.folders(partition), staging, prefix)
+    }
+
+    pub(crate) fn destination_in(
+        &self,
+        partition: impl Iterator<Item = String>,
+        staging: &Arc<Staging>,
+        prefix: &str,
+    ) -> Destination {
+        let is = |key, default| self.properties().flag(key).ok().flatten().unwrap_or(default);
+        let (root, is_spread) = (self.state.data_folder(), is("write.object-storage.enabled", false));
+        // Tables that spread their files over one data path are told apart by the ends of their locations.
+        let location = self.state.location();
+        let own =
+            location.bare_path().trim_end_matches('/').rsplit('/').take(2).filter(|name| !name.is_empty());
+        let own = own.filter(|_| is_spread && !root.is_inside(&location)).map(String::from).collect_vec();
+        let partition =
+            partition.filter(|_| !is_spread || is("write.object-storage.partitioned-paths", true));
+        let path = own
+            .into_iter()
+            .rev()
+            .chain(partition)
+            .map(|folder| folder + "/")
+            .chain([prefix.into()])
+            .collect();
+        Destination { storage: staging.clone(), root, is_spread, prefix: path }
     }
 }
 
@@ -133,7 +156,7 @@ impl Target {
         let environment = &self.table.environment;
         Compactor {
             format: self.format.clone(),
-            storage: environment.storage.clone(),
+            storage: self.table.state.storage.clone(),
             budget: environment.memory.row_groups.clone(),
             tally,
             total_rows,
@@ -186,13 +209,13 @@ impl Target {
                 Some((bytes, reservation)) => {
                     room -= bytes;
                     reserved.push(reservation);
-                    sorted.push(environment.rows(input, &fields));
+                    sorted.push(self.table.rows(input, &fields));
                 }
                 None => unsorted.push(input),
             }
         }
         counted(
-            self.sort_and_write(environment.mixed_rows(unsorted, &fields), sorted, curve).await?,
+            self.sort_and_write(self.table.mixed_rows(unsorted, &fields), sorted, curve).await?,
             live_rows,
         )
     }

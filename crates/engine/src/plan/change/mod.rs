@@ -133,7 +133,7 @@ impl Planner {
         let (insertion, staging) = inserted.unzip();
         let staging = staging
             .or(target.as_ref().map(|target| target.staging.clone()))
-            .unwrap_or_else(|| Staging::new(&table.environment));
+            .unwrap_or_else(|| table.staging());
         let rows = Rows::Changes { may_repeat: changed.may_repeat };
         let (inputs, handed): (Vec<_>, Vec<_>) =
             [self.write_rows(target, &changed.plan(table)?, rows).await?]

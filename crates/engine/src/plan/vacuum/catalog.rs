@@ -101,7 +101,7 @@ impl Planner {
             Vec::new(),
             Reporting::new(dry_run, orphans::result).schema(),
             move |_| async move {
-                let neighbours = Neighbours::of(&engine.0.catalogs, &engine.0.environment).await?;
+                let neighbours = Neighbours::of(&engine.0.catalogs).await?;
                 let mut sweep = Sweep {
                     engine,
                     catalog,

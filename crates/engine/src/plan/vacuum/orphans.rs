@@ -67,7 +67,7 @@ pub(super) async fn remove(
         let removed = planned(&mut orphans, lists)?;
         activity.notice("orphan files will be deleted at COMMIT; these figures are the plan");
         let later = |activity| async move {
-            orphans.check_alone(&Neighbours::of(&engine.0.catalogs, &engine.0.environment).await?)?;
+            orphans.check_alone(&Neighbours::of(&engine.0.catalogs).await?)?;
             orphans.remove(|_| {}, &activity).await.map(drop)
         };
         transaction.defer(later).await;
@@ -133,7 +133,7 @@ impl Planner {
             Vec::new(),
             reporting.schema(),
             move |step| async move {
-                let neighbours = Neighbours::of(&engine.0.catalogs, &table.environment).await?;
+                let neighbours = Neighbours::of(&engine.0.catalogs).await?;
                 let mut orphans = table.find_orphans(&options, &neighbours, &activity).await?;
                 step.report("listed_files", orphans.listed_files);
                 let Reporting::Result(result) = reporting else { return preview(orphans) };
