@@ -39,6 +39,10 @@ class Request:
         """The method and target, then the operation if a header names it, as Glue's does."""
         return f"{self.method} {self.target} {self.headers.get('x-amz-target', '')}".rstrip()
 
+    def with_body(self, body: bytes, headers: dict[str, str] | None = None) -> "Request":
+        changed = self.headers | (headers or {}) | {"content-length": str(len(body))}
+        return Request(self.method, self.target, changed, body)
+
 
 @dataclass(frozen=True)
 class Response:

@@ -43,6 +43,7 @@ class RestCatalog:
         self.stage_create: Literal["honoured", "refused", "ignored"] = "honoured"
         self.login = Login()
         self.vending: Vending | None = None
+        self.table_config: dict[Name, dict[str, str]] = {}
         self._lock = threading.Lock()
 
     def handle(self, request: Request) -> Response:
@@ -80,7 +81,7 @@ class RestCatalog:
             f"GET {NAMESPACE}/tables": lambda r, name: self._list(r, name, self.store.tables),
             f"POST {NAMESPACE}/tables": self._create_table,
             f"POST {NAMESPACE}/register": self._register_table,
-            f"GET {TABLE}": lambda r, name: self._loaded(r, self.store.table(name)),
+            f"GET {TABLE}": self._load_table,
             f"HEAD {TABLE}": _exists(self.store.table),
             f"POST {TABLE}": self._commit_table,
             f"DELETE {TABLE}": self._drop_table,
@@ -164,6 +165,10 @@ class RestCatalog:
         if self.vending and asked:
             return table.as_json() | self.vending.with_table(table.metadata["location"])
         return table.as_json()
+
+    def _load_table(self, request: Request, name: Name) -> Json:
+        loaded = self._loaded(request, self.store.table(name))
+        return loaded | {"config": loaded.get("config", {}) | self.table_config.get(name, {})}
 
     def _load_credentials(self, _: Request, name: Name) -> Json:
         location = self.store.table(name).metadata["location"]
