@@ -31,7 +31,7 @@ impl Sent<'_> {
                 || now.metadata.metadata_log().iter().any(|entry| entry.metadata_file == own.as_str())
         };
         now.metadata.uuid() == self.next.metadata.uuid()
-            && (self.base.metadata_location.is_none()
+            && (self.base.metadata_location.is_none() && self.change.updates.is_empty()
                 || own_file.is_some_and(is_logged)
                 || self.snapshot_ids().any(|id| now.metadata.snapshot_by_id(id).is_some()))
     }
@@ -94,18 +94,26 @@ pub(crate) async fn after_refusal(
     sent: &[Sent<'_>],
     refusal: Error,
 ) -> crate::Result<Outcome> {
-    let mut has_moved = false;
+    let (mut has_moved, mut is_fulfilled) = (false, true);
     for sent in sent {
         match catalog.load_table(&sent.base.name).await {
             Ok(now) if sent.is_signed_in(&now) => return Ok(Outcome::Found),
             Ok(_) if sent.base.metadata_location.is_none() => {
                 return Err(Error::TableExists(sent.base.name.clone()));
             }
-            Ok(now) => has_moved |= now.metadata_location != sent.base.metadata_location,
-            Err(Error::NoSuchTable(_)) if sent.base.metadata_location.is_none() => {}
+            Ok(now) => {
+                has_moved |= now.metadata_location != sent.base.metadata_location;
+                // Where we wrote the file, its absence from the log says enough.
+                is_fulfilled &=
+                    sent.next.metadata_location == sent.base.metadata_location && sent.is_fulfilled_in(&now);
+            }
+            Err(Error::NoSuchTable(_)) if sent.base.metadata_location.is_none() => is_fulfilled = false,
             Err(gone @ Error::NoSuchTable(_)) => return Err(gone),
             Err(unreachable) => return Ok(Outcome::Unknown(unreachable)),
         }
+    }
+    if is_fulfilled {
+        return Ok(Outcome::Found);
     }
     // Sending the same again to an unchanged table helps only if the server says that it was busy with another.
     let is_contended = refusal.failure().is_some_and(|failure| {

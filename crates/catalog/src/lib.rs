@@ -171,7 +171,7 @@ pub trait Catalog: Debug + Send + Sync {
     }
 
     /// The table that `draft` will become, so that files can be written for it. `None` if the catalog
-    /// cannot say before the table exists.
+    /// cannot say before the table exists. It has a metadata location if the catalog has created it instead.
     async fn stage(&self, draft: &TableState) -> Result<Option<TableState>> {
         Ok(Some(draft.clone()))
     }

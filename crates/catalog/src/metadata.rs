@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::sync::Arc;
 
-use bergsql_storage::{Location, Storage};
+use bergsql_storage::{Location, Settings, Storage};
 use iceberg::TableUpdate;
 use iceberg::spec::{MAIN_BRANCH, SnapshotReference, SnapshotRetention, TableMetadata};
 use serde::Deserialize;
@@ -28,6 +28,8 @@ pub struct TableState {
     pub storage: Arc<dyn Storage>,
     /// The catalog has been told of the staged table, and awaits the commit that creates it.
     pub(crate) is_announced: bool,
+    /// What a REST catalog sent with the table.
+    pub(crate) config: Settings,
     hidden_types: Arc<HiddenTypes>,
 }
 
@@ -48,12 +50,18 @@ impl TableState {
             refs: Arc::default(),
             storage,
             is_announced: false,
+            config: Settings::default(),
             hidden_types: Arc::default(),
         }
     }
 
     pub fn property(&self, key: &str) -> Option<&str> {
         self.metadata.properties().get(key).map(String::as_str)
+    }
+
+    /// Nessie keeps branches of the whole catalog, which share files with a table that cannot see them.
+    pub fn is_in_nessie(&self) -> bool {
+        self.property("nessie.commit.id").is_some()
     }
 
     pub fn location(&self) -> Location {
@@ -149,6 +157,7 @@ impl TableState {
             refs,
             storage,
             is_announced: false,
+            config: Settings::default(),
             hidden_types: hidden_types.into(),
         })
     }

@@ -6,7 +6,8 @@ use std::{fmt, io};
 use async_trait::async_trait;
 use aws_config::environment::EnvironmentVariableRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
-use aws_config::profile::ProfileFileRegionProvider;
+use aws_config::profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider};
+use aws_config::provider_config::ProviderConfig;
 use aws_config::sts::AssumeRoleProvider;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region};
@@ -109,18 +110,23 @@ impl Aws {
                 aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
             let limits =
                 TimeoutConfig::builder().connect_timeout(patience.connect).read_timeout(patience.silence);
+            let http = http.build_https();
             let mut loader = aws_config::defaults(BehaviorVersion::latest())
-                .http_client(http.build_https())
+                .http_client(http.clone())
                 .timeout_config(limits.build());
             let region = match self.stated("region") {
                 Some(region) => Some(region.to_owned()),
                 None => self.local_region().await.or(self.keys.is_some().then(|| FALLBACK_REGION.into())),
             };
-            if let Some(region) = region {
-                loader = loader.region(Region::new(region));
+            let region = region.map(Region::new);
+            if let Some(region) = &region {
+                loader = loader.region(region.clone());
             }
             if let Some(name) = self.stated("profile-name") {
-                loader = loader.profile_name(name);
+                // The chain would ask the environment first, and act as someone else.
+                let base = ProviderConfig::without_region().with_http_client(http).with_region(region);
+                let profile = ProfileFileCredentialsProvider::builder().configure(&base).profile_name(name);
+                loader = loader.profile_name(name).credentials_provider(profile.build());
             }
             if let Some(AwsCredential { key_id, secret_key, token }) = self.keys.as_deref() {
                 loader = loader.credentials_provider(Credentials::new(
@@ -172,13 +178,16 @@ impl Aws {
 
     fn missing(&self, cause: &str) -> io::Error {
         let (service, cause) = (self.services[0], Secrets::in_settings(&self.settings).taken_out_of(cause));
+        let advice = format!("set {service}.access-key-id and {service}.secret-access-key, or a profile");
         let problem = match self.role() {
             Some(role) => format!(
-                "cannot assume role {role}: {cause}; check client.assume-role.arn and the keys that may assume it"
+                "cannot assume role {role}, so check client.assume-role.arn and the keys that may assume it: {cause}"
             ),
-            None => format!(
-                "found no AWS credentials: {cause}; set {service}.access-key-id and {service}.secret-access-key, or a profile"
-            ),
+            // The rest is a report on every place that was tried.
+            None if cause.starts_with("no credentials found") => {
+                format!("found no AWS credentials; {advice}")
+            }
+            None => format!("cannot get AWS credentials; {advice}: {cause}"),
         };
         io::Error::new(io::ErrorKind::PermissionDenied, problem)
     }

@@ -7,7 +7,7 @@ use std::error::Error;
 use std::fmt;
 
 use bytes::Bytes;
-use http::{Response, StatusCode};
+use http::{Method, Response, StatusCode};
 use object_store::client::{HttpError, HttpErrorKind, HttpRequest};
 use serde_json::Value;
 use url::form_urlencoded;
@@ -32,6 +32,8 @@ pub struct Failure {
     /// Where S3 says that the bucket is.
     pub(crate) region: Option<String>,
     was_sent: bool,
+    /// The answer to a HEAD has no body, and so no code.
+    pub(crate) is_head: bool,
 }
 
 pub(crate) struct Secrets(Vec<String>);
@@ -69,7 +71,15 @@ pub(crate) fn causes<'a>(
 impl Failure {
     fn new(request: &HttpRequest, message: String, was_sent: bool) -> Self {
         let host = request.uri().authority().map(ToString::to_string).unwrap_or_default();
-        Self { host, status: None, code: String::new(), message, region: None, was_sent }
+        Self {
+            host,
+            status: None,
+            code: String::new(),
+            message,
+            region: None,
+            was_sent,
+            is_head: request.method() == Method::HEAD,
+        }
     }
 
     pub(crate) fn answered(request: &HttpRequest, response: &Response<Bytes>, secrets: &Secrets) -> Self {

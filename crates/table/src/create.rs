@@ -145,20 +145,21 @@ impl Definition {
         let mut provisional = None;
         if purpose != Purpose::Explain && (may_get_rows || stated.is_some()) {
             match catalog.stage(&table.state).await? {
-                Some(state) => check_vacant(stated, &state).await.map(|()| table.state = state)?,
-                None if transaction.is_explicit => {
-                    let problem = format!(
-                        "the server of catalog {} cannot stage a table, so CREATE TABLE cannot be in a transaction",
-                        catalog.name()
-                    );
-                    return Err(Error::Unsupported(problem));
-                }
+                Some(state) => table.state = state,
+                None if transaction.is_explicit => return Err(cannot_stage(&*catalog)),
                 None if may_get_rows => {
                     table.submit(Vec::new(), &Arc::default()).await?;
                     table.state = catalog.load_table(table.name()).await?;
-                    provisional = Some(Provisional(Some((table.clone(), table.staging()))));
                 }
-                None => {}
+                None => return Ok(Staged { table, replaced: None, provisional }),
+            }
+            if table.state.metadata_location.is_none() {
+                check_vacant(stated, &table.state).await?;
+            } else {
+                provisional = Some(Provisional(Some((table.clone(), table.staging()))));
+                if transaction.is_explicit {
+                    return Err(cannot_stage(&*catalog));
+                }
             }
         }
         Ok(Staged { table: transaction.enlist(table), replaced: None, provisional })
@@ -212,6 +213,13 @@ impl Definition {
         check_properties(&table, &self.properties)?;
         Ok(Staged { table, replaced: Some(Replace { old: old.clone(), change }), provisional: None })
     }
+}
+
+fn cannot_stage(catalog: &dyn Catalog) -> Error {
+    Error::Unsupported(format!(
+        "the server of catalog {} cannot stage a table, so CREATE TABLE cannot be in a transaction",
+        catalog.name()
+    ))
 }
 
 async fn check_vacant(stated: Option<Location>, table: &TableState) -> Result<()> {

@@ -19,8 +19,6 @@ use crate::{Activity, Error, Result, Table, Unit};
 /// As many as S3 takes in one request.
 const BULK_FILES: usize = 1000;
 const PARALLEL_DELETES: usize = 4;
-/// Nessie gives every table this property. Its other branches share files with a table that cannot see them.
-const NESSIE_COMMIT: &str = "nessie.commit.id";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FileKind {
@@ -87,7 +85,7 @@ impl Table {
     pub fn check_owns_files(&self, action: &str) -> Result<()> {
         self.check_supported()?;
         let name = self.name();
-        if self.state.property(NESSIE_COMMIT).is_some() {
+        if self.state.is_in_nessie() {
             return Err(Error::invalid_with_hint(
                 format!("cannot {action} {name}: other Nessie branches and tags may share its files"),
                 "Nessie's own garbage collector sees them all",
@@ -113,7 +111,7 @@ impl Table {
 /// A file outside the table's own folders may belong to another table.
 pub(crate) fn owner_test(table: &TableState) -> impl Fn(&Location) -> bool + use<> {
     let folders = table.folders();
-    let is_adopted = table.property(REGISTERED_FROM).or(table.property(NESSIE_COMMIT)).is_none();
+    let is_adopted = table.property(REGISTERED_FROM).is_none() && !table.is_in_nessie();
     move |file| is_adopted && folders.iter().any(|folder| file.is_inside(folder))
 }
 

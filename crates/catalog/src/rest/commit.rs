@@ -3,7 +3,7 @@
 use bergsql_storage::{Location, Storage};
 use http::Method;
 use iceberg::TableUpdate;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::server::{Loaded, Server};
 use super::{RestCatalog, request};
@@ -123,18 +123,12 @@ impl RestCatalog {
         draft: &TableState,
         is_staged: bool,
     ) -> Result<Loaded> {
-        let path =
-            server.named("tables", &draft.name).and(server.in_namespace(&draft.name.namespace, "/tables"))?;
-        let send = |body: Value| {
-            let path = &path;
-            async move { server.client.parse(&server.client.send(Method::POST, path, Some(&body)).await?) }
-        };
         let stated = Some(draft.metadata.location()).filter(|location| !location.is_empty());
-        match send(request::create(draft, stated, is_staged)).await {
+        match server.create(&draft.name, &request::create(draft, stated, is_staged)).await {
             // Glue does not choose one.
             Err(error) if stated.is_none() && mentions(&error, "location") => {
                 let location = self.default_location(&draft.name).await?;
-                send(request::create(draft, Some(location.as_str()), is_staged)).await
+                server.create(&draft.name, &request::create(draft, Some(location.as_str()), is_staged)).await
             }
             answer => answer,
         }
@@ -192,8 +186,7 @@ impl RestCatalog {
         let answer = match &sent[..] {
             [only] => {
                 let (name, body) = (&only.base.name, request::commit(only)?);
-                let answer =
-                    server.client.send(Method::POST, &server.named("tables", name)?, Some(&body)).await;
+                let answer = server.send_for(only.base, Method::POST, "", Some(&body)).await;
                 answer.and_then(|json| {
                     let state =
                         server.with_storage(name, server.client.parse(&json)?, only.base.storage.clone());

@@ -122,7 +122,7 @@ impl Catalog for RestCatalog {
 
     async fn load_table(&self, name: &TableName) -> Result<TableState> {
         let server = self.server().await?;
-        let state = server.table(name, server.load(name).await?)?;
+        let state = server.table(name, server.load(name).await?, false)?;
         match state.metadata_location {
             Some(_) => Ok(state),
             None => Err(Error::NoSuchTable(name.clone())),
@@ -167,7 +167,7 @@ impl Catalog for RestCatalog {
         };
         let folder = stated.or(warehouse.map(nested)).ok_or_else(|| {
             self.client.misconfigured(invalid(format!(
-                "namespace {} has no location to put {name} in",
+                "there is nowhere to put the files of {name}: give namespace {} the property location",
                 name.namespace
             )))
         })?;
@@ -184,10 +184,21 @@ impl Catalog for RestCatalog {
             Err(error) if error.has_status(&[405, 406, 501]) || commit::mentions(&error, "stage") => {
                 return Ok(None);
             }
-            answer => {
-                server.table(&draft.name, answer.map_err(|error| commit::naming(error, &draft.name))?)?
-            }
+            answer => server.table(
+                &draft.name,
+                answer.map_err(|error| commit::naming(error, &draft.name))?,
+                true,
+            )?,
         };
+        // Some servers ignore the request to stage, and others name a file that they have yet to write.
+        if staged.metadata_location.is_some() {
+            match self.load_table(&draft.name).await {
+                Ok(created) if created.metadata.uuid() == staged.metadata.uuid() => return Ok(Some(created)),
+                Ok(_) => return Err(Error::TableExists(draft.name.clone())),
+                Err(Error::NoSuchTable(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
         (staged.metadata_location, staged.is_announced) = (None, true);
         let format_version = draft.metadata.format_version().max(staged.metadata.format_version());
         staged.apply(Change { updates: vec![TableUpdate::UpgradeFormatVersion { format_version }] }).map(Some)

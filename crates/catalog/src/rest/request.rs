@@ -34,6 +34,13 @@ pub(super) fn create(draft: &TableState, location: Option<&str>, is_staged: bool
 
 pub(super) fn commit(sent: &Sent) -> Result<Value> {
     let Sent { base, change, next } = *sent;
+    // Nessie would accept the commit, ignore the ref, and put the rows on main.
+    if base.is_in_nessie() && next.refs.keys().any(|name| name != MAIN_BRANCH) {
+        return Err(Error::Unsupported(format!(
+            "{} is in Nessie, where a table has no branches or tags: name one of Nessie's in the catalog's uri",
+            base.name
+        )));
+    }
     let (requirements, updates) = match base.metadata_location {
         Some(_) => (requirements(base, next), updates(sent)?),
         None => {

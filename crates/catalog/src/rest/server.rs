@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bergsql_storage::{Grant, Location, Settings, Storage, Stores, Vendor};
+use bytes::Bytes;
 use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::client::Client;
@@ -148,21 +150,41 @@ impl Server {
             .map_err(|error| if error.has_status(&[404]) { Error::NoSuchTable(name.clone()) } else { error })
     }
 
+    pub async fn create(&self, name: &TableName, request: &Value) -> Result<Loaded> {
+        let path = self.named("tables", name).and(self.in_namespace(&name.namespace, "/tables"))?;
+        self.client.parse(&self.client.send(Method::POST, &path, Some(request)).await?)
+    }
+
     /// The table in an answer, with the storage that the answer grants.
-    pub fn table(&self, name: &TableName, mut loaded: Loaded) -> Result<TableState> {
-        let config = loaded.config.take().unwrap_or_default();
-        let client =
-            config.get("token").map_or(Ok(self.client.clone()), |token| self.client.with_token(token))?;
-        let mut grants = loaded.storage_credentials.take().unwrap_or_default();
-        let is_bare = grants.is_empty() && config.below("").next().is_none();
-        grants.push(Grant { prefix: String::new(), config });
+    pub fn table(&self, name: &TableName, mut loaded: Loaded, is_staged: bool) -> Result<TableState> {
+        let (config, mut grants) =
+            (loaded.config.take().unwrap_or_default(), loaded.storage_credentials.take().unwrap_or_default());
         let mut state = self.with_storage(name, loaded, Arc::new(self.stores.clone()))?;
-        if !is_bare {
-            let vendor =
-                TableVendor { server: self.clone(), client, name: name.clone(), uuid: state.metadata.uuid() };
+        state.config = config.clone();
+        if !grants.is_empty() || config.below("").next().is_some() {
+            grants.push(Grant { prefix: String::new(), config });
+            let vendor = TableVendor { server: self.clone(), table: state.clone(), is_staged };
             state.storage = Arc::new(self.stores.leased(grants, Box::new(vendor)));
         }
         Ok(state)
+    }
+
+    /// With the table's own token, if it has one and for as long as that lasts.
+    pub async fn send_for(
+        &self,
+        table: &TableState,
+        method: Method,
+        rest: &str,
+        body: Option<&Value>,
+    ) -> Result<Bytes> {
+        let path = self.named("tables", &table.name)? + rest;
+        if let Some(token) = table.config.get("token") {
+            match self.client.with_token(token)?.send(method.clone(), &path, body).await {
+                Err(error) if error.has_status(&[401, 419]) => {}
+                answer => return answer,
+            }
+        }
+        self.client.send(method, &path, body).await
     }
 
     pub fn with_storage(
@@ -192,35 +214,42 @@ fn advised(client: &Client, error: Error) -> Error {
 
 struct TableVendor {
     server: Server,
-    /// With the table's own token, if it has one.
-    client: Client,
-    name: TableName,
-    uuid: uuid::Uuid,
+    table: TableState,
+    is_staged: bool,
 }
 
 impl TableVendor {
     async fn grants(&self) -> Result<Vec<Grant>> {
-        if self.server.has("GET", &format!("{TABLE}/credentials")) == Some(true) {
-            let path = format!("{}/credentials", self.server.named("tables", &self.name)?);
+        let Self { server, table, is_staged } = self;
+        if server.has("GET", &format!("{TABLE}/credentials")) == Some(true) {
             // Some servers that have the route lend only with the table.
-            let lent = self
-                .client
-                .send(Method::GET, &path, None)
-                .await
-                .and_then(|json| self.client.parse::<Loaded>(&json));
+            let lent = server.send_for(table, Method::GET, "/credentials", None).await;
+            let lent = lent.and_then(|json| server.client.parse::<Loaded>(&json)).ok();
             if let Some(grants) =
-                lent.ok().and_then(|lent| lent.storage_credentials).filter(|grants| !grants.is_empty())
+                lent.and_then(|lent| lent.storage_credentials).filter(|grants| !grants.is_empty())
             {
                 return Ok(grants);
             }
         }
-        let mut loaded = self.server.load(&self.name).await?;
+        let (mut loaded, is_restaged) = match server.load(&table.name).await {
+            Err(Error::NoSuchTable(_)) if *is_staged => (
+                server
+                    .create(
+                        &table.name,
+                        &super::request::create(table, Some(table.metadata.location()), true),
+                    )
+                    .await?,
+                true,
+            ),
+            loaded => (loaded?, false),
+        };
         let (config, storage_credentials) = (loaded.config.take(), loaded.storage_credentials.take());
         // The name may have passed to another table.
-        if self.server.with_storage(&self.name, loaded, Arc::new(self.server.stores.clone()))?.metadata.uuid()
-            != self.uuid
+        if !is_restaged
+            && server.with_storage(&table.name, loaded, table.storage.clone())?.metadata.uuid()
+                != table.metadata.uuid()
         {
-            return Err(Error::NoSuchTable(self.name.clone()));
+            return Err(Error::NoSuchTable(table.name.clone()));
         }
         let general = Grant { prefix: String::new(), config: config.unwrap_or_default() };
         Ok(storage_credentials.into_iter().flatten().chain([general]).collect())

@@ -53,7 +53,12 @@ impl Row {
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(limit, work).await.map_err(|_| io::Error::from(io::ErrorKind::TimedOut))?
+    tokio::time::timeout(limit, work).await.map_err(|_| {
+        io::Error::new(
+            io::ErrorKind::TimedOut,
+            "timed out after network.timeout-ms or network.connect-timeout-ms",
+        )
+    })?
 }
 
 impl Database {
@@ -190,6 +195,11 @@ impl Connection {
                 within(*limit, bound!(query, values).fetch_all(&mut **open)).await.map(of_postgres)
             }
         }
+    }
+
+    /// Whether the query that ended in `error` can be sent again on another connection.
+    pub fn was_cut_off(&self, error: &sqlx::Error) -> bool {
+        matches!((self, error), (Self::Postgres(..), sqlx::Error::Io(cause)) if cause.kind() != io::ErrorKind::TimedOut)
     }
 
     /// The older layout has no column for the type.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bergsql_catalog::{Catalog, View};
 use bergsql_datafile::sql_type;
-use bergsql_syntax::{Name, Statement};
+use bergsql_syntax::Name;
 use datafusion::catalog::TableProvider;
 use datafusion::catalog::view::ViewTable;
 use datafusion::common::DFSchema;
@@ -63,9 +63,10 @@ impl Planner {
         sql: &str,
     ) -> Result<LogicalPlan> {
         let refuse = |reason: &str| Err(Error::new(Kind::Unsupported, reason));
-        let Statement::Query(mut query) = bergsql_syntax::parse(sql)? else {
-            return refuse("it is not a query");
-        };
+        if dialect == "spark" && sql.contains('\\') {
+            return refuse("it has a backslash, which Spark reads differently");
+        }
+        let mut query = bergsql_syntax::parse_view(sql, dialect == "spark")?;
         self.qualify(&mut query, catalog, view)?;
         let plan = self.query(&query, &[]).await?;
         if plan.schema().fields().len() != view.columns.len() {

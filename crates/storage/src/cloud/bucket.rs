@@ -11,7 +11,7 @@ use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::upload::PartWriter;
-use super::{Access, Address, Kind, is_missing_bucket};
+use super::{Access, Address, Kind, is_missing_file};
 use crate::failure::{Secrets, causes};
 use crate::{Failure, Listed, Location, Upload, invalid};
 
@@ -50,9 +50,7 @@ impl Bucket {
     pub(super) fn explain(&self, error: object_store::Error) -> io::Error {
         let failure = causes(&error).find_map(|cause| cause.downcast_ref::<Failure>());
         let kind = match failure {
-            Some(failure) if failure.has_status(&[404]) && !is_missing_bucket(failure) => {
-                io::ErrorKind::NotFound
-            }
+            Some(failure) if is_missing_file(failure) => io::ErrorKind::NotFound,
             Some(failure) if failure.has_status(&[416]) => return truncated(),
             None if matches!(error, object_store::Error::NotFound { .. }) => io::ErrorKind::NotFound,
             None if matches!(error, object_store::Error::InvalidPath { .. }) => {

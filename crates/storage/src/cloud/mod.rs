@@ -119,12 +119,18 @@ impl Kind {
                 format!("check the credentials ({credentials}) and what they allow")
             }
             // A store gives its errors a code, and another kind of server does not.
-            ("", _) if !failure.has_status(&[404, 500, 503]) || !failure.message.is_empty() => {
+            ("", _) if !failure.has_status(&[500, 503]) && !is_missing_file(failure) => {
                 format!("check {endpoint}")
             }
             _ => return None,
         })
     }
+}
+
+/// A bare 404 may come from a gateway, and says nothing of the file.
+fn is_missing_file(failure: &Failure) -> bool {
+    let is_named = ["NoSuchKey", "BlobNotFound"].contains(&&*failure.code);
+    failure.has_status(&[404]) && (is_named || failure.is_head && !is_missing_bucket(failure))
 }
 
 fn is_missing_bucket(failure: &Failure) -> bool {

@@ -17,6 +17,12 @@ pub(super) async fn open(
     let is_anonymous = leased.is_none() && settings.flag("s3.anonymous")? == Some(true);
     let stated = settings.first(&["s3.region", "client.region"]);
     let region = aws.region(stated, leased.is_none() && !is_anonymous).await?;
+    if leased.is_none() && settings.flag("s3.remote-signing-enabled")? == Some(true) {
+        let unsigned = |cause| {
+            invalid(format!("the catalog offers only remote signing, which is not supported: {cause}"))
+        };
+        aws.credential().await.map_err(unsigned)?;
+    }
     let from_environment = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]
         .into_iter()
         .find_map(|name| Some(http_url(name, &env::var(name).ok().filter(|text| !text.is_empty())?)));

@@ -1,7 +1,7 @@
 //! Pieces of the dialect that arrive inside a string: an argument of a procedure, or a table's property.
 //! Positions are relative to that string.
 
-use sqlparser::ast::Expr;
+use sqlparser::ast::{Expr, Query};
 use sqlparser::tokenizer::{Token, Word};
 
 use super::cursor::Cursor;
@@ -18,17 +18,31 @@ pub fn parse_name(text: &str) -> Result<Name> {
 /// Parses Spark's `where => '...'`. As in Spark, double quotes make a string and back quotes a name.
 pub fn parse_expression(text: &str) -> Result<Expr> {
     whole(text, "expression", |cursor| {
-        for ahead in 0.. {
-            match cursor.peek(ahead) {
-                Token::EOF => break,
-                Token::Word(Word { value, quote_style: Some('"'), .. }) => {
-                    cursor.replace(ahead, Token::SingleQuotedString(value.clone()));
-                }
-                _ => {}
-            }
-        }
+        quote_like_spark(cursor);
         Ok(query::expression(cursor, usize::MAX)?.value)
     })
+}
+
+/// Parses the query of a view, whose quotes may be Spark's.
+pub fn parse_view(text: &str, is_spark: bool) -> Result<Box<Query>> {
+    whole(text, "query", |cursor| {
+        if is_spark {
+            quote_like_spark(cursor);
+        }
+        query::query(cursor)
+    })
+}
+
+fn quote_like_spark(cursor: &mut Cursor) {
+    for ahead in 0.. {
+        match cursor.peek(ahead) {
+            Token::EOF => break,
+            Token::Word(Word { value, quote_style: Some('"'), .. }) => {
+                cursor.replace(ahead, Token::SingleQuotedString(value.clone()));
+            }
+            _ => {}
+        }
+    }
 }
 
 /// Parses Spark's `sort_order`: `a DESC NULLS LAST, bucket(4, b)`, or `zorder(a, b)`.

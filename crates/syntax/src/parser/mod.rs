@@ -20,7 +20,7 @@ mod types;
 use sqlparser::tokenizer::Token;
 
 use self::cursor::Cursor;
-pub use self::embedded::{parse_expression, parse_name, parse_sort_order, parse_strategy};
+pub use self::embedded::{parse_expression, parse_name, parse_sort_order, parse_strategy, parse_view};
 pub use self::travel::take_version;
 use crate::ast::Statement;
 use crate::error::{ErrorKind, Result, SyntaxError};
