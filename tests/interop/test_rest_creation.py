@@ -48,7 +48,7 @@ def test_the_ids_that_the_server_assigns_are_the_ones_written(lake, staging):
 @pytest.mark.parametrize("staging", ["honoured", "refused", "ignored"])
 def test_a_copy_that_fails_leaves_no_table(lake, staging):
     lake.service.stage_create = staging
-    assert "cast" in lake.error(FAILING_COPY).lower()
+    assert "'b'" in lake.error(FAILING_COPY)
     assert not lake.catalog.table_exists("db.u")
 
 

@@ -186,11 +186,20 @@ def test_the_native_uris_of_nessie_get_a_hint(rest_lake, native):
     assert "/iceberg" in rest_lake.error("SHOW NAMESPACES")
 
 
+def test_a_nessie_table_gets_no_refs_of_its_own(rest_lake):
+    """Nessie would ignore the ref, and put a branch's rows on main."""
+    lake = rest_lake
+    lake.append([1])
+    lake.service.store.tables["db", "t"].metadata["properties"]["nessie.commit.id"] = "2e1cfa82"
+    assert "Nessie" in lake.error("ALTER TABLE db.t CREATE BRANCH b")
+    assert lake.proxy.seen(lake.commit) == []
+
+
 def test_no_file_of_a_nessie_table_is_deleted(rest_lake):
     """Another of Nessie's branches may need it."""
     lake = rest_lake
     lake.append([1], [2])
-    lake.table().transaction().set_properties({"nessie.commit.id": "2e1cfa82"}).commit_transaction()
+    lake.service.store.tables["db", "t"].metadata["properties"]["nessie.commit.id"] = "2e1cfa82"
     lake.sql("OPTIMIZE TABLE db.t (REWRITE_ALL true)")
     age(plant(lake, "data/of-another-branch.parquet").parent)
     with lake.unchanged():

@@ -56,6 +56,12 @@ def test_a_table_without_keys_does_not_borrow_those_of_another(lake):
     assert lake.storage.seen("/warehouse/u-") == []
 
 
+def test_a_catalog_that_only_signs_requests_is_refused(lake):
+    lake.service.vending = None
+    lake.service.table_config["db", "t"] = {"s3.remote-signing-enabled": "true"}
+    assert "remote signing" in lake.error("SELECT * FROM db.t")
+
+
 @pytest.mark.parametrize("has_endpoint", [True, False])
 def test_keys_are_renewed_in_the_middle_of_a_job(lake, has_endpoint):
     vending = lake.service.vending

@@ -42,14 +42,16 @@ def test_quotes_mean_what_they_mean_in_the_dialect(lake):
     define(lake, "db.text", spark='SELECT id FROM t WHERE "b" = kind')
     define(lake, "db.name", trino="""SELECT id FROM t WHERE "kind" = 'c'""")
     assert (lake.ids("bergsql", "db.text"), lake.ids("bergsql", "db.name")) == ([1], [2])
+    # To Spark this is "b", and to us it would be six characters that match nothing.
+    define(lake, "db.escape", spark=r"SELECT id FROM t WHERE kind = '\u0062'")
+    assert "view db.escape" in lake.error("SELECT * FROM db.escape")
 
 
 def test_a_view_that_does_not_parse_is_named_with_its_dialect(lake):
     define(lake, "db.odd", kusto="t | where id > 1 | project id")
     define(lake, "db.either", kusto="t | project id", spark="SELECT id FROM t")
     error = lake.error("SELECT * FROM db.odd")
-    assert "view" in error
-    assert "db.odd" in error
+    assert "view db.odd" in error
     assert "kusto" in error
     assert lake.ids("bergsql", "db.either") == [1, 2, 3]
 
@@ -84,4 +86,4 @@ def test_nothing_is_written_to_a_view_or_by_it(lake):
     with lake.unchanged():
         lake.error(insert_events([4], "db.v"))
         lake.error("DELETE FROM db.v")
-        assert "db.change" in lake.error("SELECT * FROM db.change")
+        assert "view db.change" in lake.error("SELECT * FROM db.change")

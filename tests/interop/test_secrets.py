@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -110,7 +111,7 @@ def test_a_catalog_that_repeats_the_request(rest_lake, setting, value, step):
     lake.proxy.on(step, echo(503, str))
     lake.proxy.on(step, echo(400, rest_error))
     error = lake.error("SELECT * FROM db.t")
-    assert "Echo" in error
+    assert re.search(r"Echo.*\*\*\*", error)
     basic = base64.b64encode(value.encode()).decode()
     assert_hidden(error, SECRET, basic, leases=login.tokens.issued)
 
@@ -123,7 +124,7 @@ def test_a_store_that_repeats_the_request(rest_s3_lake):
     lake.storage.on("", echo(503, str))
     lake.storage.on("", echo(403, lambda text: s3_error("SignatureDoesNotMatch", text)), ALWAYS)
     error = lake.error("SELECT * FROM db.t")
-    assert "Echo" in error
+    assert re.search(r"Echo.*\*\*\*", error)
     assert_hidden(error, leases=lake.service.vending.keys.issued)
 
 
@@ -161,6 +162,6 @@ def test_settings_that_do_not_work(binary, tmp_path, dead_address, settings):
 
 def test_a_config_file_that_does_not_parse(binary, tmp_path):
     (tmp_path / "config").write_text(f'[catalog.lake]\ntoken = "{SECRET}\n')
-    with pytest.raises(StatementError, match="2") as failure:
+    with pytest.raises(StatementError, match=r"(line |config:)2\b") as failure:
         Bergsql(binary, config=tmp_path / "config").sql("SELECT 1")
     assert_hidden(str(failure.value), SECRET)

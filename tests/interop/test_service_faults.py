@@ -62,7 +62,7 @@ def test_a_dead_catalog_does_not_stop_another(s3_lake, dead_address):
     lake.append([1])
     lake.properties |= {"catalog.far.uri": f"http://{dead_address}", "default-catalog": "lake"}
     assert lake.ids("bergsql") == [1]
-    assert "far" in lake.error("SELECT * FROM far.db.t")
+    assert "catalog far" in lake.error("SELECT * FROM far.db.t")
 
 
 def test_every_step_of_a_job_on_s3_outlasts_a_fault(s3_lake):
@@ -93,7 +93,7 @@ def real_s3():
     [
         ("s3.access-key-id", "nobody"),
         ("s3.secret-access-key", "not-the-secret"),
-        ("warehouse", "s3://no-such-bucket/warehouse"),
+        ("warehouse", "s3://no-such-bucket/w"),
     ],
 )
 def test_what_minio_refuses_names_the_setting(s3_lake, real_s3, setting, value):
