@@ -140,6 +140,9 @@ class Lake:
         return {file for file in files if file.suffix != ".crc"}
 
     def reachable_files(self, name: str = "db.t") -> set[Path]:
+        return {local_path(location) for location in self.reachable_locations(name)}
+
+    def reachable_locations(self, name: str = "db.t") -> set[str]:
         table = self.table(name)
         locations = {table.metadata_location}
         locations |= {entry.metadata_file for entry in table.metadata.metadata_log}
@@ -150,7 +153,7 @@ class Lake:
                 locations |= {
                     e.data_file.file_path for e in manifest.fetch_manifest_entry(table.io)
                 }
-        return {local_path(location) for location in locations}
+        return locations
 
     def assert_tidied(self, name: str = "db.t") -> None:
         """The server deletes the files that it wrote and did not commit."""

@@ -4,6 +4,7 @@ PyIceberg uses the emulator's JSON API. bergsql uses the XML API, which `gcs_xml
 """
 
 import secrets
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +12,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed import daemon, web
+from gcp_storage_emulator.server import create_server
+
+from testbed import ROOT, daemon, web
 from testbed.gcs_xml import JsonApi, XmlApi
 
 BUCKET = "lake"
@@ -21,7 +24,6 @@ BUCKET = "lake"
 class Gcs:
     endpoint: str
     token: str
-    json_api: JsonApi
 
     @property
     def root(self) -> str:
@@ -33,31 +35,42 @@ class Gcs:
 
     @property
     def pyiceberg_properties(self) -> dict[str, str]:
-        return {
-            "gcs.service.host": f"http://127.0.0.1:{self.json_api.port}",
-            "gcs.oauth2.token": self.token,
-            # Arrow takes no token without an expiry. This is in the year 2100.
-            "gcs.oauth2.token-expires-at": "4102444800000",
-        }
+        # Arrow takes no token without an expiry. This is in the year 2100.
+        return self.storage_properties | {"gcs.oauth2.token-expires-at": "4102444800000"}
 
     def list(self, prefix: str) -> dict[str, int]:
         """The size of each object whose location starts with `prefix`."""
-        objects = self.json_api.list(BUCKET, prefix.removeprefix(f"{self.root}/"))
+        objects = JsonApi(self.endpoint).list(BUCKET, prefix.removeprefix(f"{self.root}/"))
         return {f"{self.root}/{found['name']}": int(found["size"]) for found in objects}
 
     def put(self, location: str, content: bytes) -> None:
-        self.json_api.put(BUCKET, location.removeprefix(f"{self.root}/"), content)
+        JsonApi(self.endpoint).put(BUCKET, location.removeprefix(f"{self.root}/"), content)
 
 
 @contextmanager
 def start() -> Iterator[Gcs]:
+    """In a process of its own, since Arrow makes some requests while it holds the GIL."""
+    token = secrets.token_hex(16)
+    command = [sys.executable, "-m", __name__, token]
+    with tempfile.TemporaryDirectory() as name:
+        announced = Path(name, "endpoint")
+        with daemon.run(command, Path(name), announced.read_text, {"PYTHONPATH": f"{ROOT}/tests"}):
+            yield Gcs(announced.read_text(), token)
+
+
+def _serve(token: str) -> None:
     [port] = daemon.free_ports(1)
-    json_api, token = JsonApi(port), secrets.token_hex(16)
-    command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--quiet", "--in-memory"]
-    command += ["--host=127.0.0.1", f"--port={port}", f"--default-bucket={BUCKET}"]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        daemon.run(command, Path(folder), lambda: json_api.list(BUCKET, "") == []),
-        web.listen(XmlApi(json_api, token).answer) as endpoint,
-    ):
-        yield Gcs(endpoint, token, json_api)
+    create_server("127.0.0.1", port, in_memory=True, default_bucket=BUCKET).start()
+    json_api = JsonApi(f"http://127.0.0.1:{port}")
+    xml_api = XmlApi(json_api, token)
+
+    def answer(request: web.Request) -> web.Response:
+        return (json_api if "/storage/v1/" in request.path else xml_api).answer(request)
+
+    with web.listen(answer) as endpoint:
+        Path("endpoint").write_text(endpoint)
+        signal.pause()
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])

@@ -1,11 +1,9 @@
 """The part of GCS's XML API that object_store uses, on top of an emulator's JSON API."""
 
 import hashlib
-import http.client
 import json
 import secrets
 import threading
-from contextlib import closing
 from datetime import datetime
 from email.utils import format_datetime
 from typing import Any
@@ -13,6 +11,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
+from testbed.proxy import Proxy
 from testbed.web import Request, Response
 
 # Far below GCS's 1,000, so that ordinary tests list several pages.
@@ -25,10 +24,14 @@ Object = dict[str, Any]
 class JsonApi:
     """Its methods raise FileNotFoundError for a missing bucket or object."""
 
-    def __init__(self, port: int) -> None:
-        self.port = port
-        # The emulator serves one request at a time, and queues few.
+    def __init__(self, endpoint: str) -> None:
+        self._emulator = Proxy(endpoint)
         self._turn = threading.Lock()
+
+    def answer(self, request: Request) -> Response:
+        """The emulator has one thread, which a client that stops reading would block for good."""
+        with self._turn:
+            return self._emulator.forward(request)
 
     def list(self, bucket: str, prefix: str) -> list[Object]:
         page = self._send("GET", f"/storage/v1/b/{bucket}/o?{urlencode({'prefix': prefix})}")
@@ -50,12 +53,8 @@ class JsonApi:
     def delete(self, bucket: str, name: str) -> None:
         self._send("DELETE", _path(bucket, name))
 
-    def _send(self, method: str, target: str, body: bytes | None = None) -> Response:
-        with self._turn, closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
-            connection.request(method, target, body)
-            reply = connection.getresponse()
-            headers = {name.lower(): value for name, value in reply.getheaders()}
-            response = Response(reply.status, reply.read(), headers)
+    def _send(self, method: str, target: str, body: bytes = b"") -> Response:
+        response = self.answer(Request(method, target, {}, body))
         if response.status == 404:
             raise FileNotFoundError(target)
         assert response.status == 200, (method, target, response)
