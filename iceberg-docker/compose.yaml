@@ -51,7 +51,8 @@ services:
 
   bergsql:
     build: ..
-    command: [--config, /demo/bergsql.toml, serve, --listen, "0.0.0.0:5432"]
+    # Without TLS: the port is published on the host's loopback only.
+    command: [--config, /demo/bergsql.toml, serve, --listen, "0.0.0.0:5432", --allow-plaintext]
     environment:
       <<: *addresses
       BERGSQL_PASSWORD: ${BERGSQL_PASSWORD:-demo}
