@@ -47,6 +47,12 @@ class Server:
 
 
 @dataclass(frozen=True)
+class ServerProcess(Server):
+    process: subprocess.Popen[bytes]
+    log: Path
+
+
+@dataclass(frozen=True)
 class Bergsql:
     """Its catalogs come from a warehouse folder, from properties, or from a config file."""
 
@@ -66,6 +72,17 @@ class Bergsql:
         command = self._command("--format", "json", "-f", str(path))
         return _rows(_output_of(command, failures=(1,), environment=self._environment()))
 
+    def run(self, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
+        """For a test of the exit status, or of what is printed where."""
+        return subprocess.run(
+            self._command(*arguments),
+            env=self._environment(),
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT_SECONDS,
+        )
+
     def sql_and_peak_memory(self, statement: str) -> tuple[list[dict[str, Any]], int]:
         """Runs the statement, and returns its rows and the process's peak resident bytes."""
         # A child of this process would report our own peak as its starting value.
@@ -74,7 +91,7 @@ class Bergsql:
             return _rows(output), int(report.read()) * 1024
 
     @contextmanager
-    def serve(self) -> Iterator[Server]:
+    def serve(self) -> Iterator[ServerProcess]:
         """Serves the warehouse on a free loopback port."""
         password = secrets.token_hex(12)
         with tempfile.NamedTemporaryFile() as log:
@@ -85,7 +102,8 @@ class Bergsql:
                 stderr=log,
             )
             try:
-                yield Server(_announced_port(process, Path(log.name)), password)
+                port = _announced_port(process, Path(log.name))
+                yield ServerProcess(port, password, process, Path(log.name))
             finally:
                 process.kill()
                 process.wait()
