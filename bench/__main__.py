@@ -7,7 +7,17 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import compaction, contenders, inputs, job_runs, report, s3_runs, statements
+from bench import (
+    compaction,
+    contenders,
+    inputs,
+    job_runs,
+    load,
+    report,
+    s3_runs,
+    statements,
+    stream,
+)
 from bench.cases import CASES, TABLE, Case
 from bench.contenders import OURS, PEERS, SPARK
 from bench.jobs import JOBS, TRINO
@@ -18,7 +28,7 @@ ALL_JOBS = "jobs"
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [*CASES, statements.NAME, *S3_JOBS, *JOBS]
+    names = [*CASES, statements.NAME, stream.NAME, load.NAME, *S3_JOBS, *JOBS]
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description="Times bergsql and its peers on identical tables, and prints Markdown.",
@@ -101,6 +111,10 @@ def main() -> None:
     if statements.NAME in names:
         seconds = statements.measure(inputs.prepare(statements.CASE), binary, repeats)
         print(f"\n{report.statements(seconds)}", flush=True)
+    if stream.NAME in names:
+        print(f"\n{report.streams(stream.measure(binary, repeats))}", flush=True)
+    if load.NAME in names:
+        print(f"\n{report.under_load(load.measure(binary))}", flush=True)
     if s3_jobs := [S3_JOBS[name] for name in names if name in S3_JOBS]:
         on_s3 = list(s3_runs.measure(s3_jobs, binary, peers is None or SPARK in peers, repeats))
         print(f"\n{report.s3_measurements(on_s3)}\n\n{report.s3_ratios(on_s3)}", flush=True)

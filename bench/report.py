@@ -5,6 +5,7 @@ import platform
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 
+from bench import load, stream
 from bench.cases import PEAK_MEMORY_TARGET, SCAN_TARGET, TARGET_FILE_BYTES, ZSTD_LEVEL, Case
 from bench.compaction import Result
 from bench.contenders import DUCKDB, NATIVE_PEERS, OURS, SPARK
@@ -68,6 +69,25 @@ def statements(seconds: dict[str, dict[str, float]]) -> str:
     return _table(
         ["Statement", *clients],
         ([label, *(f"{by[name]:.3f} s" for name in clients)] for label, by in seconds.items()),
+    )
+
+
+def streams(results: stream.StreamResults) -> str:
+    header = ["Statement", "Server", "Time", "Range", "Sent", "Client CPU", "Speed vs PostgreSQL"]
+    return _table(header, (row for item in results.items() for row in _stream_rows(*item)))
+
+
+def under_load(result: load.LoadResult) -> str:
+    header = ["Phase", "Errors", "Query", "Runs", "p50", "p99"]
+    table = _table(header, (row for item in result.phases.items() for row in _load_rows(*item)))
+    idle, busy = (result.phases[name].percentile(load.POINT, 99) for name in (load.IDLE, load.BUSY))
+    errors, limit = sum(phase.errors for phase in result.phases.values()), load.SLOWDOWN_TARGET
+    return (
+        f"{table}\n\n{load.CONNECTIONS} connections sent {load.QUERIES_PER_SECOND} queries a second"
+        f" for {load.SECONDS} s in each phase, with {errors} errors{_verdict('0', not errors)}."
+        f" OPTIMIZE ran {result.compactions} times, for {result.duty:.0%} of the time. Beside it"
+        f" the point query's p99 is {busy / idle:.1f}x that of idle"
+        f"{_verdict(f'{limit}x', busy <= limit * idle)}."
     )
 
 
@@ -178,6 +198,29 @@ def _s3_ratio_row(job: S3Job, results: S3Results) -> list[str]:
         speed(DELAY_MS, job.spark_target),
         speed(0, None),
     ]
+
+
+def _stream_rows(label: str, results: dict[str, stream.StreamResult]) -> Iterator[list[str]]:
+    ratio = results[stream.POSTGRES].seconds / results[OURS].seconds
+    speed = f"{ratio:.1f}x" + _verdict(f"{stream.TARGET}x", ratio >= stream.TARGET)
+    for name, result in results.items():
+        yield [
+            label if name == OURS else "",
+            name,
+            f"{result.seconds:.2f} s",
+            f"{min(result.times):.2f}-{max(result.times):.2f}",
+            _megabytes(result.runs[0].size),
+            f"{max(run.client_cpu_seconds for run in result.runs):.2f} s",
+            speed if name == OURS else "",
+        ]
+
+
+def _load_rows(name: str, phase: load.Phase) -> Iterator[list[str]]:
+    lead = [name, str(phase.errors)]
+    for query, latencies in phase.latencies.items():
+        times = (f"{phase.percentile(query, percent) * 1000:.1f} ms" for percent in (50, 99))
+        yield [*lead, query, f"{len(latencies):,}", *times]
+        lead = ["", ""]
 
 
 def _verdict(target: str, met: bool) -> str:

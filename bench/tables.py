@@ -54,6 +54,16 @@ def twelve_files() -> Input:
     return inputs.prepare(CASES["lineitem-12"])
 
 
+def first_rows(count: int) -> Input:
+    def build(folder: Path) -> tuple[list[Path], str]:
+        # Scale 1 has about six million rows.
+        [piece] = datasets.lineitem(1, scale=count / 5_000_000)
+        files = live_paths(_load(folder, iter([piece.slice(0, count)])))
+        return files, rows.fingerprint(rows.parquet_source(files))
+
+    return inputs.cached(f"first-rows-{count}", [], build)
+
+
 def with_upsert_sources() -> Input:
     def build(folder: Path) -> tuple[list[Path], str]:
         table = _load(folder, datasets.lineitem(12))
