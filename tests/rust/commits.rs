@@ -146,8 +146,11 @@ async fn a_cancel_during_the_commit_lets_it_finish() {
     lake.schedule(Mishap::Rival(
         async { reached.send(()).map(|()| resumed).unwrap().await.unwrap() }.boxed(),
     ));
-    let mut execution =
-        lake.session.execute(&bergsql_syntax::parse("OPTIMIZE TABLE t").unwrap(), Vec::new()).await.unwrap();
+    let mut execution = lake
+        .session
+        .execute(&bergsql_syntax::parse("OPTIMIZE TABLE t").unwrap(), "", Vec::new())
+        .await
+        .unwrap();
     tokio::select! {
         _ = execution.batches.next() => panic!("the commit was not held up"),
         _ = has_reached => drop(execution),
@@ -206,7 +209,7 @@ async fn planning_and_dry_runs_change_nothing() {
     ] {
         let statement = bergsql_syntax::parse(sql).unwrap();
         lake.session.describe(&statement, &[]).await.unwrap();
-        drop(lake.session.execute(&statement, Vec::new()).await.unwrap());
+        drop(lake.session.execute(&statement, "", Vec::new()).await.unwrap());
         assert!(lake.run(&format!("EXPLAIN {sql}")).await[0].contains("Exec"));
     }
     assert_eq!(lake.run("OPTIMIZE TABLE t DRY RUN").await.len(), 5);

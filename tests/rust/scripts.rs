@@ -45,7 +45,7 @@ impl AsyncDB for Database {
     async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Failure> {
         let statement = bergsql_syntax::parse(sql).map_err(|error| Failure(error.into()))?;
         let described = self.0.describe(&statement, &[]).await;
-        let execution = self.0.execute(&statement, Vec::new()).await.map_err(Failure)?;
+        let execution = self.0.execute(&statement, sql, Vec::new()).await.map_err(Failure)?;
         let rows = cells(&execution.batches.try_collect::<Vec<_>>().await.map_err(Failure)?);
         Ok(match (execution.output, described.unwrap().output) {
             (Output::Rows(schema), Output::Rows(described)) => {

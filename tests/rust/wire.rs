@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use bergsql_engine::{Config, Engine};
+use bergsql_engine::{Config, Engine, Role, User};
 use bergsql_syntax::STACK_SIZE;
-use bergsql_wire::{Credentials, USER, serve};
+use bergsql_wire::{Accounts, Options, serve};
 use bytes::BytesMut;
 use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use futures::{StreamExt, TryStreamExt};
@@ -17,6 +17,7 @@ use tokio_postgres::error::{DbError, ErrorPosition, SqlState};
 use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{AsyncMessage, Client, NoTls, SimpleQueryMessage};
 
+const USER: &str = "bergsql";
 const PASSWORD: &str = "correct horse";
 
 /// Gives rows for far longer than any test may take.
@@ -39,8 +40,14 @@ impl Server {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let (stop, stopped) = oneshot::channel();
-        let task =
-            tokio::spawn(serve(listener, engine, Credentials::new(PASSWORD), async { _ = stopped.await }));
+        let accounts = Accounts::new([(User::new(USER).grant(Role::Admin, "*").unwrap(), PASSWORD.into())]);
+        let options = Options { drain_time: std::time::Duration::ZERO, ..Options::new(accounts) };
+        let task = tokio::spawn(serve(
+            listener,
+            engine,
+            options,
+            futures::stream::once(async { _ = stopped.await }),
+        ));
         Self { address, stop, task, _warehouse: warehouse }
     }
 
@@ -153,6 +160,9 @@ fn a_string_of_statements_stops_at_its_first_error_and_points_at_it() {
         let error = failure(&client, sql).await;
         assert_eq!(error.position(), Some(&ErrorPosition::Original(46)));
         assert_eq!(error.hint(), Some("did you mean MAX_FILES?"));
+        assert!(texts(&client, "SELECT s FROM n.t").await.is_empty());
+        failure(&client, "INSERT INTO n.t VALUES ('é;'); SELECT 1 / 0; INSERT INTO n.t VALUES ('late')")
+            .await;
         assert_eq!(texts(&client, "SELECT s FROM n.t").await, ["é;"]);
 
         let error = failure(&client, "SELECT 1; VACUUM n.missing").await;
@@ -259,12 +269,15 @@ fn binary_values_go_into_a_table_and_come_back() {
         let insert = client.prepare_typed(insert, &declared).await.unwrap();
         assert_eq!(client.execute(&insert, &values).await.unwrap(), 1);
 
-        let row =
-            client.query_one("SELECT * FROM n.t WHERE s = $1 AND tz = $2", &[&text, &instant]).await.unwrap();
+        let row = client
+            .query_one("SELECT *, u || '' FROM n.t WHERE s = $1 AND tz = $2", &[&text, &instant])
+            .await
+            .unwrap();
+        assert_eq!(row.columns()[7].type_(), &Type::UUID);
         assert_eq!((row.get(0), row.get(1), row.get(2), row.get(4)), (true, i32::MIN, i64::MAX, 0.1_f64));
         assert!(row.get::<_, f32>(3).is_nan());
         assert_eq!(
-            (row.get(5), row.get(6), row.get(7)),
+            (row.get(5), row.get(6), row.get(13)),
             (text, bytes, "07070707-0707-0707-0707-070707070707")
         );
         assert_eq!((row.get(8), row.get(9), row.get(10), row.get(12)), (day, time, local, list));

@@ -6,6 +6,7 @@ mod landing;
 mod metadata;
 mod name;
 mod open;
+mod rehearsal;
 mod rest;
 mod sql;
 mod view;
@@ -22,6 +23,7 @@ pub use forms::inline_manifests;
 pub use metadata::TableState;
 pub use name::{Namespace, TableName};
 pub use open::{KEYS, open};
+pub use rehearsal::Rehearsal;
 pub use sql::SqlCatalog;
 pub use view::View;
 

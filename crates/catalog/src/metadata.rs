@@ -30,7 +30,7 @@ pub struct TableState {
     pub(crate) is_announced: bool,
     /// What a REST catalog sent with the table.
     pub(crate) config: Settings,
-    hidden_types: Arc<HiddenTypes>,
+    pub(crate) hidden_types: Arc<HiddenTypes>,
 }
 
 #[derive(Deserialize)]
@@ -61,7 +61,7 @@ impl TableState {
 
     /// Nessie keeps branches of the whole catalog, which share files with a table that cannot see them.
     pub fn is_in_nessie(&self) -> bool {
-        self.property("nessie.commit.id").is_some()
+        self.property("nessie.commit.id").or(self.config.get(crate::rest::IS_NESSIE)).is_some()
     }
 
     pub fn location(&self) -> Location {

@@ -39,6 +39,14 @@ pub struct Arguments {
     #[arg(short, long = "variable", value_name = "NAME=VALUE", value_parser = variable)]
     pub variables: Vec<(String, String)>,
 
+    /// Parse the scripts, and run nothing
+    #[arg(long, conflicts_with = "dry_run")]
+    pub check: bool,
+
+    /// Run on a copy that is thrown away; maintenance only says what it would do
+    #[arg(long)]
+    pub dry_run: bool,
+
     /// How to print results
     #[arg(long, default_value = "table")]
     pub format: Format,
@@ -47,7 +55,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR", global = true, help_heading = SHARED)]
     pub warehouse: Option<PathBuf>,
 
-    /// A file that names catalogs [default: ./bergsql.toml, if it exists]
+    /// A file that names catalogs, users and server settings [default: ./bergsql.toml, if it exists]
     #[arg(long, value_name = "FILE", global = true, help_heading = SHARED)]
     pub config: Option<PathBuf>,
 
@@ -92,11 +100,15 @@ pub struct Properties {
 pub enum Command {
     /// Accept psql and other Postgres clients
     ///
-    /// The user is "bergsql". The password is BERGSQL_PASSWORD, or else is generated and kept in a file.
+    /// The first user is "bergsql". Its password is BERGSQL_PASSWORD, or else is generated and kept in a file.
     Serve {
         /// The address to listen on; port 0 takes any free port
         #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:5432")]
         listen: String,
+
+        /// Take connections without TLS, even from other machines
+        #[arg(long)]
+        allow_plaintext: bool,
 
         #[command(flatten)]
         properties: Properties,
@@ -125,9 +137,14 @@ impl Arguments {
             arguments.properties.pairs.append(&mut properties.pairs);
         }
         let was_given = |id| matches.value_source(id) == Some(clap::parser::ValueSource::CommandLine);
-        if arguments.command.is_some() && ["sql", "files", "variables", "format"].into_iter().any(was_given) {
+        if arguments.command.is_some()
+            && ["sql", "files", "variables", "format", "check", "dry_run"].into_iter().any(was_given)
+        {
             Self::command()
-                .error(ErrorKind::ArgumentConflict, "serve takes no -c, -f, -v or --format")
+                .error(
+                    ErrorKind::ArgumentConflict,
+                    "serve takes no -c, -f, -v, --format, --check or --dry-run",
+                )
                 .exit();
         }
         arguments

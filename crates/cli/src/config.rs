@@ -2,10 +2,10 @@
 //!
 //! Any value may be a secret, so errors here name keys and lines and never values.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use bergsql_engine::Config;
+use bergsql_engine::{Config, Role, User};
 use toml::{Table, Value};
 
 use crate::arguments::Arguments;
@@ -16,12 +16,29 @@ const DEFAULT_FILE: &str = "bergsql.toml";
 /// What `-P` configures when nothing names a catalog.
 const DEFAULT_CATALOG: &str = "lake";
 
-pub fn load(arguments: &Arguments) -> Result<Config> {
+/// The headings `[server]` and `[user.NAME]`.
+#[derive(Default)]
+pub struct Server {
+    pub tls_certificate: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    pub allows_plaintext: bool,
+    pub max_connections: Option<u32>,
+    pub drain_seconds: Option<u32>,
+    /// Each with their password.
+    pub users: Vec<(User, String)>,
+}
+
+type Problem = String;
+
+pub fn load(arguments: &Arguments) -> Result<(Config, Server)> {
+    let (mut server, is_serving) = (Server::default(), arguments.command.is_some());
     let mut config = Config {
         memory_limit: arguments.memory_limit,
         threads: arguments.threads.map(usize::from),
         spill_dir: arguments.spill_dir.clone(),
         read_only: arguments.read_only,
+        dry_run: arguments.dry_run,
+        favours_queries: is_serving,
         ..Config::default()
     };
     // Whoever names a warehouse means that one, whatever file lies in the working folder.
@@ -29,7 +46,9 @@ pub fn load(arguments: &Arguments) -> Result<Config> {
     if let Some(path) = arguments.config.as_deref().or(found) {
         let text = fs::read_to_string(path)
             .map_err(|error| Failure::because(format!("cannot read {}", path.display()), error))?;
-        apply_file(&mut config, &text).map_err(|problem| Failure::because(path.display(), problem))?;
+        apply_file(&mut config, is_serving.then_some(&mut server), &text)
+            .map_err(|problem| Failure::because(path.display(), problem))?;
+        config.private_files.extend([path.into()].into_iter().chain(server.tls_key.clone()));
     }
     apply_properties(&mut config, &arguments.properties.pairs)?;
     if let Some(warehouse) = &arguments.warehouse {
@@ -40,10 +59,15 @@ pub fn load(arguments: &Arguments) -> Result<Config> {
         }
         config.warehouse = warehouse.clone();
     }
-    Ok(config)
+    Ok((config, server))
 }
 
-fn apply_file(config: &mut Config, text: &str) -> std::result::Result<(), String> {
+/// A script that shares the file with a server does not need the variables that hold its passwords.
+fn apply_file(
+    config: &mut Config,
+    mut server: Option<&mut Server>,
+    text: &str,
+) -> std::result::Result<(), Problem> {
     let table: Table = text.parse().map_err(|error: toml::de::Error| {
         let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
         format!("line {}: {}", before.matches('\n').count() + 1, error.message())
@@ -58,9 +82,20 @@ fn apply_file(config: &mut Config, text: &str) -> std::result::Result<(), String
                     config.catalogs.insert(name.clone(), flatten("", catalog)?.into_iter().collect());
                 }
             }
+            ("server", Value::Table(settings)) => {
+                server.iter_mut().try_for_each(|server| apply_server(config, server, settings))?
+            }
+            ("user", Value::Table(users)) => {
+                if let Some(server) = &mut server {
+                    server.users = users
+                        .iter()
+                        .map(|(name, settings)| user(name, settings))
+                        .collect::<std::result::Result<_, _>>()?;
+                }
+            }
             _ => {
                 return Err(format!(
-                    "unknown key {key}; expected default-catalog or a heading [catalog.NAME]"
+                    "unknown key {key}; expected default-catalog, or a heading [catalog.NAME], [server] or [user.NAME]"
                 ));
             }
         }
@@ -68,8 +103,70 @@ fn apply_file(config: &mut Config, text: &str) -> std::result::Result<(), String
     Ok(())
 }
 
+fn apply_server(
+    config: &mut Config,
+    server: &mut Server,
+    settings: &Table,
+) -> std::result::Result<(), Problem> {
+    for (key, value) in settings {
+        let number = |least| {
+            let number = scalar(key, value)?.parse().ok().filter(|number| *number >= least);
+            number.map(Some).ok_or(format!("{key} must be a whole number of at least {least}"))
+        };
+        match key.as_str() {
+            "tls-certificate" => server.tls_certificate = Some(scalar(key, value)?.into()),
+            "tls-key" => server.tls_key = Some(scalar(key, value)?.into()),
+            "allow-plaintext" => {
+                server.allows_plaintext =
+                    scalar(key, value)?.parse().map_err(|_| format!("{key} must be true or false"))?
+            }
+            "max-connections" => server.max_connections = number(1)?,
+            "drain-seconds" => server.drain_seconds = number(0)?,
+            "locations" => config.locations = list(key, value)?,
+            _ => {
+                return Err(format!(
+                    "unknown key {key} under [server]; the keys are tls-certificate, tls-key, allow-plaintext, max-connections, drain-seconds and locations"
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn user(name: &str, settings: &Value) -> std::result::Result<(User, String), Problem> {
+    let (mut user, mut password) = (User::new(name), String::new());
+    for (key, value) in settings.as_table().ok_or(format!("put {name} under a heading [user.NAME]"))? {
+        let role =
+            [Role::Reader, Role::Writer, Role::Admin].into_iter().find(|role| role.to_string() == *key);
+        match role {
+            Some(role) => {
+                user = list(key, value)?
+                    .iter()
+                    .try_fold(user, |user, scope| user.grant(role, scope))
+                    .map_err(|error| error.to_string())?
+            }
+            None if key == "password" => password = scalar(key, value)?,
+            None => {
+                return Err(format!(
+                    "unknown key {key} under [user.{name}]; the keys are password, reader, writer and admin"
+                ));
+            }
+        }
+    }
+    if password.is_empty() { Err(format!("user {name} needs a password")) } else { Ok((user, password)) }
+}
+
+/// One value is a list of one. An empty one would stand for the working folder.
+fn list(key: &str, value: &Value) -> std::result::Result<Vec<String>, Problem> {
+    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let filled = |item| {
+        Some(scalar(key, item)?).filter(|text| !text.is_empty()).ok_or(format!("{key} has an empty entry"))
+    };
+    items.iter().map(filled).collect()
+}
+
 /// TOML reads `s3.region` as a table within a table, and Iceberg as one key.
-fn flatten(prefix: &str, table: &Table) -> std::result::Result<Vec<(String, String)>, String> {
+fn flatten(prefix: &str, table: &Table) -> std::result::Result<Vec<(String, String)>, Problem> {
     let mut properties = Vec::new();
     for (key, value) in table {
         let key = format!("{prefix}{key}");
@@ -81,7 +178,7 @@ fn flatten(prefix: &str, table: &Table) -> std::result::Result<Vec<(String, Stri
     Ok(properties)
 }
 
-fn scalar(key: &str, value: &Value) -> std::result::Result<String, String> {
+fn scalar(key: &str, value: &Value) -> std::result::Result<String, Problem> {
     match value {
         Value::String(text) => expand(text).map_err(|problem| format!("{key}: {problem}")),
         Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Ok(value.to_string()),
@@ -90,7 +187,7 @@ fn scalar(key: &str, value: &Value) -> std::result::Result<String, String> {
 }
 
 /// Replaces each `${NAME}` by that environment variable.
-fn expand(mut text: &str) -> std::result::Result<String, String> {
+fn expand(mut text: &str) -> std::result::Result<String, Problem> {
     let mut expanded = String::new();
     while let Some((before, rest)) = text.split_once("${") {
         let (name, after) = rest.split_once('}').ok_or("${ is never closed")?;

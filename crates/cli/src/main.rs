@@ -3,7 +3,6 @@
 //! It only chooses where SQL comes from and how results look. Every statement goes to an engine session.
 
 mod arguments;
-mod completion;
 mod config;
 mod failure;
 mod interrupt;
@@ -11,6 +10,7 @@ mod output;
 mod progress;
 mod repl;
 mod runner;
+mod screen;
 mod script;
 mod serve;
 mod state;
@@ -19,7 +19,7 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::thread;
 
-use bergsql_engine::Engine;
+use bergsql_engine::{Config, Engine};
 use bergsql_syntax::STACK_SIZE;
 use tokio::runtime::{self, Runtime};
 use tracing::Level;
@@ -27,8 +27,9 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::arguments::{Arguments, Command, LogFormat};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, tell};
 use crate::runner::Runner;
+use crate::script::Parsed;
 
 fn main() -> ExitCode {
     // glibc hands free memory back to the kernel once it has twice the largest block freed so far. Freeing a
@@ -45,32 +46,48 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
-    let config = config::load(&arguments)?;
+    if arguments.check {
+        return parse_scripts(&arguments).map(drop);
+    }
+    let (config, mut server) = config::load(&arguments)?;
     let mut builder = runtime::Builder::new_multi_thread();
     if let Some(threads) = config.threads {
         builder.worker_threads(threads);
     }
     let runtime = builder.thread_stack_size(STACK_SIZE).enable_all().build();
     let runtime = runtime.map_err(|error| Failure::because("cannot start the runtime", error))?;
-    let engine = runtime.block_on(Engine::open(config))?;
     let outcome = match &arguments.command {
-        Some(Command::Serve { listen, .. }) => runtime.block_on(serve::serve(listen, engine)),
-        None => run_sql(&runtime, engine, arguments),
+        Some(Command::Serve { listen, allow_plaintext, .. }) => {
+            server.allows_plaintext |= allow_plaintext;
+            runtime.block_on(serve::serve(listen, config, server))
+        }
+        None => run_sql(&runtime, config, arguments),
     };
     // Commits and clean-ups have been waited for. What may still run only computes a cancelled result.
     runtime.shutdown_background();
     outcome
 }
 
-fn run_sql(runtime: &Runtime, engine: Engine, arguments: Arguments) -> Result<()> {
+/// All are read and parsed first: a missing file or a slip of the pen must not stop a job halfway.
+fn parse_scripts(arguments: &Arguments) -> Result<Vec<Parsed>> {
+    let (variables, mut statements) = (arguments.variables.iter().cloned().collect(), Vec::new());
+    for script in script::read_all(&arguments.sources)? {
+        statements.extend(script.parse(&variables)?);
+    }
+    Ok(statements)
+}
+
+fn run_sql(runtime: &Runtime, config: Config, arguments: Arguments) -> Result<()> {
     let is_interactive = arguments.sources.is_empty() && io::stdin().is_terminal();
-    // All are read first: a missing file must not stop a job halfway.
-    let scripts = if is_interactive { Vec::new() } else { script::read_all(&arguments.sources)? };
-    let _context = runtime.enter();
-    let mut runner = Runner::new(engine, arguments.format, arguments.variables.into_iter().collect())?;
+    let statements = if is_interactive { Vec::new() } else { parse_scripts(&arguments)? };
+    let (engine, _context) = (runtime.block_on(Engine::open(config))?, runtime.enter());
+    let mut runner = Runner::new(engine, arguments.format)?;
+    if arguments.dry_run {
+        tell("NOTICE: this is a dry run, and nothing that follows is kept");
+    }
     let outcome = match is_interactive {
-        true => repl::run(runtime, &mut runner),
-        false => scripts.iter().try_for_each(|script| runtime.block_on(runner.run(script))),
+        true => repl::run(runtime, &mut runner, arguments.variables.into_iter().collect()),
+        false => runtime.block_on(runner.run(&statements)),
     };
     outcome.and(runtime.block_on(runner.close()))
 }

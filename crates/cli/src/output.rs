@@ -1,6 +1,7 @@
 //! Printing a statement's outcome: rows on stdout, or else its tag on stderr.
 
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray, StructArray};
@@ -13,6 +14,7 @@ use bergsql_wire::json;
 use clap::ValueEnum;
 
 use crate::failure::{Failure, Result, tell};
+use crate::screen::{self, Screen};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
@@ -32,21 +34,32 @@ pub struct Printer {
     /// The CSV header waits for the first rows, so that a statement which fails prints nothing.
     has_begun: bool,
     count: i64,
+    screen: Option<Screen>,
 }
 
 impl Printer {
-    pub fn new(output: Output, format: Format) -> Self {
-        Self { output, format, held: Vec::new(), has_begun: false, count: 0 }
+    pub fn new(output: Output, format: Format, screen: Option<Screen>) -> Self {
+        Self {
+            output,
+            format,
+            held: Vec::new(),
+            has_begun: false,
+            count: 0,
+            screen: screen.filter(|_| format == Format::Table),
+        }
     }
 
-    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+    /// Breaks when the screen has more rows than anyone will read.
+    pub fn add(&mut self, batch: &RecordBatch) -> Result<ControlFlow<()>> {
         if !matches!(self.output, Output::Rows(_)) {
             let counts = batch.columns().first().and_then(|column| column.as_primitive_opt::<Int64Type>());
             self.count += counts.and_then(arrow::compute::sum).unwrap_or(0);
-            return Ok(());
+            return Ok(ControlFlow::Continue(()));
         }
+        self.count += batch.num_rows() as i64;
         let is_first = !std::mem::replace(&mut self.has_begun, true);
         match self.format {
+            Format::Table if self.screen.is_some() => self.held.push(as_text(&screen::with_sizes(batch)?)?),
             Format::Table => self.held.push(as_text(batch)?),
             Format::Csv => print(&csv(&as_text(batch)?, is_first))?,
             Format::Json => {
@@ -54,7 +67,8 @@ impl Printer {
                 print(&objects.iter().flatten().flat_map(|object| [object, "\n"]).collect::<String>())?;
             }
         }
-        Ok(())
+        let is_enough = self.screen.is_some() && self.count as usize > screen::MAX_ROWS;
+        Ok(if is_enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -63,13 +77,11 @@ impl Printer {
             Output::Count(tag) => tell(format_args!("{tag} {}", self.count)),
             Output::Rows(schema) => {
                 // A result without rows still has its header.
-                self.add(&RecordBatch::new_empty(schema.clone()))?;
-                if self.format == Format::Table {
-                    let table = pretty_format_batches_with_options(
-                        &self.held,
-                        &FormatOptions::new().with_null("NULL"),
-                    )?;
-                    print(&format!("{table}\n"))?;
+                let _ = self.add(&RecordBatch::new_empty(schema.clone()))?;
+                match self.screen {
+                    Some(screen) => screen.show(&self.held)?,
+                    None if self.format == Format::Table => print(&aligned(&self.held)?)?,
+                    None => {}
                 }
             }
         }
@@ -77,7 +89,11 @@ impl Printer {
     }
 }
 
-fn print(text: &str) -> Result<()> {
+pub fn aligned(batches: &[RecordBatch]) -> Result<String> {
+    Ok(format!("{}\n", pretty_format_batches_with_options(batches, &FormatOptions::new().with_null("NULL"))?))
+}
+
+pub fn print(text: &str) -> Result<()> {
     io::stdout().write_all(text.as_bytes()).map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::OutputClosed,
         _ => Failure::because("cannot write the result", error),

@@ -1,17 +1,17 @@
 //! Runs a script's statements one after another, for `-c`, `-f`, standard input and the prompt alike.
 
-use std::collections::BTreeMap;
 use std::time::Instant;
 
 use bergsql_engine::{Engine, Execution, Session};
-use bergsql_syntax::{Piece, Position, parse, split, substitute};
+use bergsql_syntax::Statement;
 use futures::StreamExt;
 
 use crate::failure::{Failure, Result, tell};
 use crate::interrupt::Interrupt;
 use crate::output::{Format, Printer};
 use crate::progress::ProgressDisplay;
-use crate::script::Script;
+use crate::screen::Screen;
+use crate::script::Parsed;
 
 pub struct Runner {
     engine: Engine,
@@ -20,20 +20,21 @@ pub struct Runner {
     /// Whether each statement is followed by the time it took.
     pub timing: bool,
     format: Format,
-    variables: BTreeMap<String, String>,
+    /// Set at the prompt, where a person reads the results.
+    pub screen: Option<Screen>,
 }
 
 impl Runner {
-    pub fn new(engine: Engine, format: Format, variables: BTreeMap<String, String>) -> Result<Self> {
+    pub fn new(engine: Engine, format: Format) -> Result<Self> {
         let session = engine.session();
-        Ok(Self { engine, session, interrupt: Interrupt::catch()?, timing: false, format, variables })
+        Ok(Self { engine, session, interrupt: Interrupt::catch()?, timing: false, format, screen: None })
     }
 
     /// Stops at the first failure. Outside a transaction, no commit or clean-up is under way when it returns.
-    pub async fn run(&self, script: &Script) -> Result<()> {
+    pub async fn run(&self, script: &[Parsed]) -> Result<()> {
         let statements = async {
-            for piece in split(&script.text) {
-                self.run_piece(script.name.as_deref(), piece).await?;
+            for parsed in script {
+                self.run_one(parsed).await?;
                 // A statement that never waits would otherwise keep Ctrl-C from being seen.
                 tokio::task::yield_now().await;
             }
@@ -64,38 +65,27 @@ impl Runner {
         }
     }
 
-    async fn run_piece(&self, script: Option<&str>, piece: Piece<'_>) -> Result<()> {
-        let started = Instant::now();
-        let text = substitute(piece.text, &self.variables);
-        let locate = |error: bergsql_engine::Error| {
-            let position = error.position();
-            let mut failure = Failure::from(error);
-            if let Some(position) = position {
-                failure = failure.pointing_at(&text, position);
-            }
-            match script {
-                Some(name) => {
-                    failure.in_script(name, position.unwrap_or(Position::START).within(piece.start).line)
-                }
-                None => failure,
-            }
-        };
-        let statement = parse(&text).map_err(|error| locate(error.into()))?;
-        let execution = self.session.execute(&statement, Vec::new()).await.map_err(locate)?;
-        self.print(execution, locate).await?;
+    async fn run_one(&self, Parsed { statement, origin }: &Parsed) -> Result<()> {
+        let (started, locate) = (Instant::now(), |error| origin.locate(error));
+        let execution = self.session.execute(statement, &origin.text, Vec::new()).await.map_err(locate)?;
+        let printer = self.collect(execution, matches!(statement, Statement::Query(_)), locate).await?;
+        // The time that a person spends in the pager is not the statement's.
+        let elapsed = started.elapsed();
+        printer.finish()?;
         if self.timing {
-            tell(format_args!("Time: {:.3} s", started.elapsed().as_secs_f64()));
+            tell(format_args!("Time: {:.3} s", elapsed.as_secs_f64()));
         }
         Ok(())
     }
 
-    async fn print(
+    async fn collect(
         &self,
         execution: Execution,
+        is_query: bool,
         locate: impl Fn(bergsql_engine::Error) -> Failure,
-    ) -> Result<()> {
+    ) -> Result<Printer> {
         let Execution { output, mut batches, activity } = execution;
-        let mut printer = Printer::new(output, self.format);
+        let mut printer = Printer::new(output, self.format, self.screen);
         let mut display = ProgressDisplay::new();
         loop {
             let batch = tokio::select! {
@@ -110,9 +100,10 @@ impl Runner {
                 display.suspend(|| tell(format_args!("NOTICE: {notice}")));
             }
             let Some(batch) = batch.transpose().map_err(&locate)? else { break };
-            display.suspend(|| printer.add(&batch))?;
+            if display.suspend(|| printer.add(&batch))?.is_break() && is_query {
+                break;
+            }
         }
-        drop(display);
-        printer.finish()
+        Ok(printer)
     }
 }

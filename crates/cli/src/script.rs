@@ -1,7 +1,10 @@
-//! Where SQL text comes from.
+//! Where SQL text comes from, and the statements in it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
+
+use bergsql_syntax::{Piece, Position, Statement, parse, split, substitute};
 
 use crate::failure::{Failure, Result};
 
@@ -40,4 +43,45 @@ fn standard_input() -> Result<Script> {
 fn script(name: String, text: io::Result<String>) -> Result<Script> {
     let text = text.map_err(|error| Failure::because(format!("cannot read {name}"), error))?;
     Ok(Script { name: Some(name), text })
+}
+
+/// A statement, and where it stands.
+pub struct Parsed {
+    pub statement: Statement,
+    pub origin: Origin,
+}
+
+pub struct Origin {
+    /// With its variables filled in.
+    pub text: String,
+    script: Option<String>,
+    start: Position,
+}
+
+impl Origin {
+    pub fn locate(&self, error: bergsql_engine::Error) -> Failure {
+        let position = error.position();
+        let failure = position
+            .into_iter()
+            .fold(Failure::from(error), |failure, position| failure.pointing_at(&self.text, position));
+        let line = position.unwrap_or(Position::START).within(self.start).line;
+        self.script.iter().fold(failure, |failure, name| failure.in_script(name, line))
+    }
+}
+
+impl Script {
+    pub fn parse(&self, variables: &BTreeMap<String, String>) -> Result<Vec<Parsed>> {
+        let parse = |piece: Piece| {
+            let origin = Origin {
+                text: substitute(piece.text, variables),
+                script: self.name.clone(),
+                start: piece.start,
+            };
+            Ok(Parsed {
+                statement: parse(&origin.text).map_err(|error| origin.locate(error.into()))?,
+                origin,
+            })
+        };
+        split(&self.text).into_iter().map(parse).collect()
+    }
 }

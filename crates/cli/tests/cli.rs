@@ -98,9 +98,6 @@ fn a_script_stops_at_its_first_error_and_shows_where() {
     folder.write("job.sql", script);
     let outcome = folder.run(&["-f", "job.sql"]);
     let expected = [
-        "CREATE SCHEMA",
-        "CREATE TABLE",
-        "INSERT 0 2",
         "ERROR: OPTIMIZE has no option MIN_INPUT_FILE",
         "AT:    job.sql:5",
         "        (MIN_INPUT_FILE = 2)",
@@ -109,6 +106,14 @@ fn a_script_stops_at_its_first_error_and_shows_where() {
     ];
     assert_eq!((outcome.status, &*outcome.stdout), (1, ""));
     assert_eq!(outcome.stderr.lines().collect::<Vec<_>>(), expected);
+
+    folder.write("job.sql", &script.replace("n.t\n\t(MIN_INPUT_FILE = 2)", "n.missing"));
+    let outcome = folder.run(&["-f", "job.sql"]);
+    assert!(
+        outcome.stderr.starts_with("CREATE SCHEMA\nCREATE TABLE\nINSERT 0 2\nERROR: table n.missing"),
+        "{}",
+        outcome.stderr
+    );
     assert_eq!(folder.stdout(&["--format", "csv", "-c", "SELECT count(*) AS n FROM n.t"]), "n\n2\n");
 }
 

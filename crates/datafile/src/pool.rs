@@ -2,11 +2,21 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
+use thread_priority::ThreadPriority;
 use tokio_util::task::AbortOnDropHandle;
 
-/// Sizes the pool. Only the first call in a process counts; without one, every core is used.
-pub fn set_threads(threads: usize) {
-    let builder = rayon::ThreadPoolBuilder::new().num_threads(threads);
+/// On a scale to 99, where other threads have about 50.
+const YIELDING_PRIORITY: u8 = 20;
+
+/// Only the first call in a process counts; without one, every core is used. If the pool `yields`, the
+/// system lets other threads go first.
+pub fn configure(threads: Option<usize>, yields: bool) {
+    let builder =
+        rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or_default()).start_handler(move |_| {
+            if let (true, Ok(priority)) = (yields, YIELDING_PRIORITY.try_into()) {
+                let _ = ThreadPriority::Crossplatform(priority).set_for_current();
+            }
+        });
     let _ = builder.thread_name(|index| format!("bergsql-cpu-{index}")).build_global();
 }
 

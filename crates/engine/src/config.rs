@@ -20,8 +20,16 @@ pub struct Config {
     /// In bytes. The default is half of what the cgroup or the machine has.
     pub memory_limit: Option<usize>,
     pub threads: Option<usize>,
+    /// Rewrites and other heavy work get the cores only when queries leave them.
+    pub favours_queries: bool,
     pub spill_dir: Option<PathBuf>,
     pub read_only: bool,
+    /// Changes are made to a copy that is thrown away, and maintenance only says what it would do.
+    pub dry_run: bool,
+    /// The folders that remote users may name in statements.
+    pub locations: Vec<String>,
+    /// Files that stay out of their reach even so, as the catalogs' databases do.
+    pub private_files: Vec<PathBuf>,
 }
 
 impl Default for Config {
@@ -32,8 +40,12 @@ impl Default for Config {
             default_catalog: None,
             memory_limit: None,
             threads: None,
+            favours_queries: false,
             spill_dir: None,
             read_only: false,
+            dry_run: false,
+            locations: Vec::new(),
+            private_files: Vec::new(),
         }
     }
 }

@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
-use bergsql_catalog::Catalog;
-
+use bergsql_catalog::{Catalog, Rehearsal};
 use bergsql_datafile::pool;
+use bergsql_storage::Location;
 use bergsql_table::{Clock, Environment, Memory, SystemClock};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use tokio_util::task::TaskTracker;
 
+use crate::access::Fence;
 use crate::error::{Error, Kind, Result};
 use crate::memory::Pool;
+use crate::postgres::Oids;
+use crate::presence::Roster;
+use crate::settings::SEARCH_PATH;
 use crate::sql::ExactCasts;
-use crate::{Config, Session};
+use crate::{Config, Login, Session};
 
 #[derive(Clone)]
 pub struct Engine(pub(crate) Arc<Shared>);
@@ -24,8 +28,11 @@ pub(crate) struct Shared {
     pub catalogs: Vec<Arc<dyn Catalog>>,
     pub environment: Environment,
     pub datafusion: SessionState,
-
     pub read_only: bool,
+    pub is_dry_run: bool,
+    pub fence: Arc<Fence>,
+    pub roster: Roster,
+    pub oids: Oids,
 }
 
 impl Engine {
@@ -54,21 +61,54 @@ impl Engine {
             }
         };
         catalogs.swap(0, default);
-        if let Some(threads) = config.threads {
-            pool::set_threads(threads);
-        }
+        pool::configure(config.threads, config.favours_queries);
         let limit = config.memory_limit();
-        let memory = Memory::new(limit as u64, config.spill_dir.clone().unwrap_or_else(std::env::temp_dir));
+        let spill_folder = config.spill_dir.clone().unwrap_or_else(std::env::temp_dir);
+        let unusable = |what: &str, cause| Error::new(Kind::Config, format!("cannot use {what}: {cause}"));
+        for catalog in catalogs.iter_mut().filter(|_| config.dry_run) {
+            let folder =
+                tempfile::tempdir_in(&spill_folder).map_err(|cause| unusable("the spill folder", cause))?;
+            *catalog = Arc::new(Rehearsal::new(catalog.clone(), folder));
+        }
+        let allowed = config
+            .locations
+            .iter()
+            .map(|text| Location::new(&**text).absolute().map_err(|cause| unusable(text, cause)));
+        let databases =
+            catalogs.iter().filter_map(|catalog| Some(catalog.database()?.local_path()?.to_owned()));
+        let fence = Fence {
+            allowed: allowed.collect::<Result<_>>()?,
+            private: databases.chain(config.private_files.clone()).collect(),
+        };
+        let memory = Memory::new(limit as u64, spill_folder);
         Ok(Self(Arc::new(Shared {
             catalogs,
             environment: Environment { clock, memory, background: TaskTracker::new() },
             datafusion: datafusion(config, limit)?,
             read_only: config.read_only,
+            is_dry_run: config.dry_run,
+            fence: Arc::new(fence),
+            roster: Roster::default(),
+            oids: Oids::default(),
         })))
     }
 
+    /// For whoever runs the process, and so may do anything that it can.
     pub fn session(&self) -> Session {
-        Session::new(self.clone())
+        Session::new(self.clone(), None)
+    }
+
+    pub async fn remote_session(&self, login: Login) -> Result<Session> {
+        let session = Session::new(self.clone(), Some(login));
+        let defaults = session.search_path(&session.settings().get(SEARCH_PATH)?).await?;
+        let mut state = session.state();
+        (state.initial.defaults, state.now.defaults) = (defaults.clone(), defaults);
+        drop(state);
+        Ok(session)
+    }
+
+    pub fn has_catalog(&self, name: &str) -> bool {
+        self.0.catalogs.iter().any(|catalog| catalog.name() == name)
     }
 
     /// Waits for the commits and clean-ups that cancelled or failed statements left running. A session

@@ -3,21 +3,27 @@
 //!
 //! Planning reads metadata and changes nothing. Work starts when the batches are first polled.
 
+mod access;
 mod config;
 mod engine;
 mod error;
+mod execute;
 mod memory;
 mod names;
 mod plan;
+mod postgres;
+mod presence;
 mod scan;
 mod session;
 mod settings;
 mod sql;
 
+pub use access::{Role, User};
 pub use bergsql_table::{Activity, Progress, Unit};
 pub use config::Config;
 pub use datafusion::scalar::ScalarValue;
 pub use engine::Engine;
 pub use error::{Error, Result};
-pub use session::{Description, Execution, Output, Session};
-pub use settings::SERVER_VERSION;
+pub use postgres::PostgresType;
+pub use session::{Description, Execution, Login, Output, Session};
+pub use settings::{SERVER_VERSION, Settings};

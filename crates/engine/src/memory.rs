@@ -7,6 +7,9 @@ use datafusion::execution::memory_pool::{
     FairSpillPool, GreedyMemoryPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
 
+/// An operator gets this much even from a full pool, so that one large query does not fail the small ones.
+const SMALL_BYTES: usize = 512 << 10;
+
 /// Operators that can spill get fair shares of a part of it. Given all, several sorts would leave each
 /// other none of what it takes to spill.
 #[derive(Debug)]
@@ -55,6 +58,10 @@ impl MemoryPool for Pool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        if reservation.size() + bytes <= SMALL_BYTES {
+            self.grow(reservation, bytes);
+            return Ok(());
+        }
         let share = self.share(reservation);
         share.map_or(Ok(()), |share| share.try_grow(reservation, bytes))?;
         self.all

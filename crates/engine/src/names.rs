@@ -6,11 +6,13 @@ use std::time::Duration;
 use bergsql_catalog::{Catalog, Namespace, TableName};
 use bergsql_syntax::{Ident, Name};
 use bergsql_table::Spelling;
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use crate::Session;
 use crate::error::{At, Error, Kind, Result, did_you_mean};
+use crate::{Role, Session};
 
+const PARALLEL_LISTINGS: usize = 16;
 const SUGGESTION_TIME: Duration = Duration::from_secs(3);
 
 /// What USE sets.
@@ -40,16 +42,39 @@ pub(crate) fn spellings(idents: &[Ident]) -> Vec<Spelling> {
 type Reading = (Arc<dyn Catalog>, Vec<Spelling>);
 
 impl Session {
-    pub(crate) async fn all_tables(&self, catalog: &dyn Catalog) -> Result<Vec<TableName>> {
-        let (transaction, mut tables) = (self.transaction(), Vec::new());
-        for namespace in transaction.namespaces(catalog).await? {
-            let names = match transaction.tables(catalog, &namespace).await {
-                Err(bergsql_table::Error::Catalog(error)) if error.is_forbidden() => continue,
-                names => names?,
+    /// Those that the user may see.
+    pub(crate) async fn namespaces(&self, catalog: &dyn Catalog) -> Result<Vec<Namespace>> {
+        let mut all = self.transaction().namespaces(catalog).await?;
+        all.retain(|namespace| self.may_see(catalog, namespace));
+        Ok(all)
+    }
+
+    /// The tables, or else the views, that the user may read in `namespaces`.
+    pub(crate) async fn relations(
+        &self,
+        catalog: &dyn Catalog,
+        namespaces: Vec<Namespace>,
+        are_views: bool,
+    ) -> Result<Vec<TableName>> {
+        let list = |namespace: Namespace| async move {
+            let names = match are_views {
+                _ if !self.may(Role::Reader, catalog, &namespace) => Ok(Vec::new()),
+                true => catalog.views(&namespace).await.map_err(Into::into),
+                false => self.transaction().tables(catalog, &namespace).await,
             };
-            tables.extend(names.into_iter().map(|name| TableName { namespace: namespace.clone(), name }));
-        }
-        Ok(tables)
+            match names {
+                Err(bergsql_table::Error::Catalog(error)) if error.is_forbidden() => Ok(Vec::new()),
+                names => Ok(names?
+                    .into_iter()
+                    .map(|name| TableName { namespace: namespace.clone(), name })
+                    .collect()),
+            }
+        };
+        stream::iter(namespaces).map(list).buffered(PARALLEL_LISTINGS).boxed().try_concat().await
+    }
+
+    pub(crate) async fn all_tables(&self, catalog: &dyn Catalog) -> Result<Vec<TableName>> {
+        self.relations(catalog, self.namespaces(catalog).await?, false).await
     }
 
     /// As many of `levels` as exist, in their stored spelling.
@@ -81,7 +106,7 @@ impl Session {
     /// `name` as a statement that is addressed to `catalog` means it.
     pub(crate) fn within(&self, catalog: &Arc<dyn Catalog>, mut name: Name) -> Name {
         let has_catalog = name.parts.len() > 2 && name.parts[0].value.eq_ignore_ascii_case(catalog.name());
-        if !has_catalog && catalog.name() != self.state().defaults.catalog.name() {
+        if !has_catalog && catalog.name() != self.defaults().catalog.name() {
             name.parts
                 .insert(0, Ident { value: catalog.name().into(), quoted: true, position: name.position() });
         }
@@ -89,8 +114,8 @@ impl Session {
     }
 
     /// The first part of a name may be a catalog or a namespace level. What is left out is the default.
-    fn readings(&self, parts: &[Ident]) -> Result<Vec<Reading>> {
-        let Defaults { catalog, namespace } = self.state().defaults.clone();
+    fn readings(&self, parts: &[Ident], splits: bool) -> Result<Vec<Reading>> {
+        let Defaults { catalog, namespace } = self.defaults();
         let default = namespace
             .iter()
             .flat_map(|namespace| &namespace.0)
@@ -102,6 +127,16 @@ impl Session {
             readings.extend(self.catalog_named(first)?.map(|catalog| (catalog, levels(rest))));
         }
         readings.retain(|(_, levels)| !levels.is_empty());
+        // Postgres has no nested schemas, so its clients quote all the levels as one name.
+        let split = |(catalog, levels): &Reading| {
+            let parts = levels
+                .iter()
+                .flat_map(|level| level.text.split('.').map(|text| Spelling { text: text.into(), ..*level }));
+            Some((catalog.clone(), parts.collect_vec())).filter(|(_, parts)| parts.len() > levels.len())
+        };
+        if splits {
+            readings.extend(readings.iter().filter_map(split).collect_vec());
+        }
         Ok(readings)
     }
 
@@ -109,9 +144,13 @@ impl Session {
         &self,
         parts: &[Ident],
     ) -> Result<Option<(Arc<dyn Catalog>, Namespace)>> {
-        let mut readings = self.readings(parts)?;
+        let mut readings = self.readings(parts, true)?;
         // On its own, a catalog's name does not stand for its default namespace.
-        readings.truncate(parts.len().max(1));
+        readings.truncate(if parts.iter().any(|part| part.value.contains('.')) {
+            usize::MAX
+        } else {
+            parts.len().max(1)
+        });
         let mut found = Vec::new();
         for (catalog, levels) in readings {
             let existing = self.existing_levels(&*catalog, &levels).await?;
@@ -126,8 +165,8 @@ impl Session {
         if let Some(found) = self.find_namespace(parts).await? {
             return Ok(found);
         }
-        let (wanted, catalog) = (parts.iter().join("."), self.state().defaults.catalog.clone());
-        let hint = did_you_mean(&wanted, catalog.namespaces().await?.iter().map(Namespace::to_string));
+        let (wanted, catalog) = (parts.iter().join("."), self.defaults().catalog);
+        let hint = did_you_mean(&wanted, self.namespaces(&*catalog).await?.iter().map(Namespace::to_string));
         Err(Error::new(Kind::NoSuchNamespace, format!("namespace {wanted} does not exist"))
             .with_hint(hint.unwrap_or(format!("CREATE NAMESPACE {wanted} makes it"))))
     }
@@ -135,7 +174,7 @@ impl Session {
     /// The namespace that CREATE NAMESPACE would make. Levels that exist keep their stored spelling.
     pub(crate) async fn new_namespace(&self, name: &Name) -> Result<(Arc<dyn Catalog>, Namespace)> {
         let (catalog, levels) = self
-            .readings(&name.parts)?
+            .readings(&name.parts, false)?
             .into_iter()
             .take(name.parts.len())
             .next_back()
@@ -148,10 +187,10 @@ impl Session {
     /// The name that a new table would get. Its namespace must exist.
     pub(crate) async fn new_table(&self, name: &Name) -> Result<(Arc<dyn Catalog>, TableName)> {
         let Some((last, parts)) = name.parts.split_last() else { return Err(no_namespace()) };
-        if self.readings(parts)?.is_empty() {
+        if self.readings(parts, true)?.is_empty() {
             return Err(no_namespace().at(name.position()));
         }
-        let default = self.state().defaults.namespace.clone();
+        let default = self.defaults().namespace;
         let (catalog, namespace) = match (self.namespace(parts).await, parts, default) {
             (Err(error), [first], Some(default)) => {
                 (self.catalog_named(first)?.ok_or(error).at(name.position())?, default)
@@ -165,7 +204,7 @@ impl Session {
     pub(crate) async fn find_table(&self, name: &Name) -> Result<Option<(Arc<dyn Catalog>, TableName)>> {
         let Some((last, parts)) = name.parts.split_last() else { return Ok(None) };
         let mut found = Vec::new();
-        for (catalog, levels) in self.readings(parts).at(name.position())? {
+        for (catalog, levels) in self.readings(parts, true).at(name.position())? {
             let as_written = TableName {
                 namespace: Namespace(levels.iter().map(|level| level.text.clone()).collect()),
                 name: last.value.clone(),
@@ -191,7 +230,7 @@ impl Session {
     pub(crate) async fn find_view(&self, name: &Name) -> Result<Option<(Arc<dyn Catalog>, TableName)>> {
         let Some((last, parts)) = name.parts.split_last() else { return Ok(None) };
         let mut found = Vec::new();
-        for (catalog, levels) in self.readings(parts)? {
+        for (catalog, levels) in self.readings(parts, true)? {
             let namespace = Namespace(self.existing_levels(&*catalog, &levels).await?);
             let mut views =
                 if namespace.0.len() == levels.len() { catalog.views(&namespace).await? } else { Vec::new() };
@@ -206,10 +245,12 @@ impl Session {
     pub(crate) async fn suggesting(&self, mut error: Error) -> Error {
         let Some(name) = error.missing.take() else { return error };
         let suggest = async {
-            if let Ok(Some((_, view))) = self.find_view(&name).await {
+            if let Ok(Some((catalog, view))) = self.find_view(&name).await
+                && self.may(Role::Reader, &*catalog, &view.namespace)
+            {
                 return Some(format!("{view} is a view, which can only be queried"));
             }
-            let catalog = self.state().defaults.catalog.clone();
+            let catalog = self.defaults().catalog;
             let (tables, wanted) = (self.all_tables(&*catalog).await.ok()?, &name.parts.last()?.value);
             let likeness = |table: &&TableName| {
                 strsim::damerau_levenshtein(&table.name.to_lowercase(), &wanted.to_lowercase())

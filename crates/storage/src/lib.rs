@@ -5,6 +5,7 @@
 
 mod aws;
 mod cloud;
+mod detour;
 mod failure;
 mod local;
 mod location;
@@ -25,6 +26,7 @@ use futures::stream::BoxStream;
 
 pub use aws::Aws;
 pub use cloud::{Grant, Vendor, drain};
+pub use detour::{Detour, Guide};
 pub use failure::Failure;
 pub use local::LocalStorage;
 pub use location::{Location, escape_segment};

@@ -102,7 +102,16 @@ impl Storage for LocalStorage {
 
     async fn resolve(&self, location: &Location) -> Result<Location> {
         on_path("resolve", location, |path| {
-            Location::of_path(&unless_missing(path.canonicalize())?.unwrap_or_else(|| path.to_owned()))
+            // A file that is not there yet can still lie behind a link.
+            let absolute = std::path::absolute(path)?;
+            for known in absolute.ancestors() {
+                if let Some(real) = unless_missing(known.canonicalize())? {
+                    return Location::of_path(
+                        &real.join(absolute.strip_prefix(known).map_err(io::Error::other)?),
+                    );
+                }
+            }
+            Location::of_path(path)
         })
         .await
     }

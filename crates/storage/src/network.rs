@@ -101,11 +101,15 @@ impl Network {
     /// Anything but a success is a failure.
     pub async fn send(&self, request: HttpRequest, repeat: Repeat) -> Result<Response<Bytes>, Failure> {
         let this = self.clone();
-        let sending = RUNTIME.spawn(async move { this.0.send(request, repeat).await });
-        AbortOnDropHandle::new(sending)
-            .await
-            .unwrap_or_else(|lost| std::panic::resume_unwind(lost.into_panic()))
+        apart(async move { this.0.send(request, repeat).await }).await
     }
+}
+
+/// Runs `work` on the network's threads, until it ends or is no longer awaited.
+pub(crate) async fn apart<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    AbortOnDropHandle::new(RUNTIME.spawn(work))
+        .await
+        .unwrap_or_else(|lost| std::panic::resume_unwind(lost.into_panic()))
 }
 
 impl Shared {

@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use crate::cloud::{Access, Address, Bucket, Lease};
 use crate::{
     Aws, Error, Grant, Listed, LocalStorage, Location, Network, Result, Settings, Skip, Storage, Upload,
-    Vendor,
+    Vendor, network,
 };
 
 #[derive(Clone)]
@@ -68,13 +68,17 @@ impl Stores {
         Ok(buckets.entry(key).or_insert(bucket).clone())
     }
 
-    async fn in_bucket<T, F: Future<Output = io::Result<T>>>(
+    /// In a task of its own. A caller that reads ahead may leave this unpolled, and were it then in the
+    /// queue for a lock or a credential, everyone behind it would wait for good.
+    async fn in_bucket<T: Send + 'static, F: Future<Output = io::Result<T>> + Send>(
         &self,
         action: &'static str,
         location: &Location,
-        work: impl FnOnce(Arc<Bucket>) -> F,
+        work: impl FnOnce(Arc<Bucket>, Location) -> F + Send + 'static,
     ) -> Result<T> {
-        self.bucket(location).and_then(work).await.map_err(|cause| Error::new(action, location, cause))
+        let (this, place) = (self.clone(), location.clone());
+        let outcome = network::apart(async move { work(this.bucket(&place).await?, place).await }).await;
+        outcome.map_err(|cause| Error::new(action, location, cause))
     }
 }
 
@@ -84,29 +88,36 @@ impl Storage for Stores {
         if is_local(location) {
             return LocalStorage.read(location).await;
         }
-        self.in_bucket("read", location, |bucket| async move { bucket.read(location).await }).await
+        self.in_bucket("read", location, |bucket, file| async move { bucket.read(&file).await }).await
     }
 
     async fn read_end(&self, location: &Location, bytes: u64) -> Result<(u64, Bytes)> {
         if is_local(location) {
             return LocalStorage.read_end(location, bytes).await;
         }
-        self.in_bucket("read", location, |bucket| async move { bucket.read_end(location, bytes).await }).await
+        self.in_bucket(
+            "read",
+            location,
+            move |bucket, file| async move { bucket.read_end(&file, bytes).await },
+        )
+        .await
     }
 
     async fn read_ranges(&self, location: &Location, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
         if is_local(location) {
             return LocalStorage.read_ranges(location, ranges).await;
         }
-        self.in_bucket("read", location, |bucket| async move { bucket.read_ranges(location, ranges).await })
-            .await
+        self.in_bucket("read", location, move |bucket, file| async move {
+            bucket.read_ranges(&file, ranges).await
+        })
+        .await
     }
 
     async fn size(&self, location: &Location) -> Result<Option<u64>> {
         if is_local(location) {
             return LocalStorage.size(location).await;
         }
-        self.in_bucket("inspect", location, |bucket| async move { bucket.size(location).await }).await
+        self.in_bucket("inspect", location, |bucket, file| async move { bucket.size(&file).await }).await
     }
 
     async fn is_occupied(&self, folder: &Location) -> Result<bool> {
@@ -141,7 +152,7 @@ impl Storage for Stores {
         if is_local(location) {
             return LocalStorage.create(location).await;
         }
-        self.in_bucket("create", location, |bucket| async move { bucket.create(location) }).await
+        self.in_bucket("create", location, |bucket, file| async move { bucket.create(&file) }).await
     }
 
     async fn read_each(&self, files: Vec<Location>) -> Vec<Result<Bytes>> {
@@ -168,10 +179,14 @@ impl Storage for Stores {
             if is_local(&run[0]) {
                 return LocalStorage.delete_each(run).await;
             }
-            let outcomes = match self.bucket(&run[0]).await {
-                Ok(bucket) => bucket.delete(&run).await,
-                Err(error) => {
-                    run.iter().map(|_| Err(io::Error::new(error.kind(), error.to_string()))).collect()
+            let files = run.clone();
+            let outcomes = match self
+                .in_bucket("delete", &run[0], |bucket, _| async move { Ok(bucket.delete(&files).await) })
+                .await
+            {
+                Ok(outcomes) => outcomes,
+                Err(Error { source, .. }) => {
+                    run.iter().map(|_| Err(io::Error::new(source.kind(), source.to_string()))).collect()
                 }
             };
             let name = |(outcome, file): (io::Result<bool>, _)| {
@@ -183,5 +198,45 @@ impl Storage for Stores {
             files.chunk_by(|a, b| is_local(a) == is_local(b) && place(a) == place(b)).map(<[_]>::to_vec),
         );
         stream::iter(runs).map(delete).buffered(crate::BULK_FILES).concat().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    struct SlowVendor;
+
+    #[async_trait]
+    impl Vendor for SlowVendor {
+        async fn renew(&self) -> io::Result<Vec<Grant>> {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            Err(io::Error::other("no keys today"))
+        }
+    }
+
+    #[tokio::test]
+    async fn a_read_that_is_left_unpolled_holds_up_no_other() {
+        let keys = [
+            ("s3.endpoint", "http://127.0.0.1:1"),
+            ("s3.region", "r"),
+            ("s3.access-key-id", "id"),
+            ("s3.secret-access-key", "secret"),
+            ("s3.session-token-expires-at-ms", "0"),
+        ];
+        let config = Settings::from_iter(keys.map(|(key, value)| (key.into(), value.into())));
+        let stores = Stores::new(&config, Network::new(&config).unwrap()).unwrap();
+        let stores = stores.leased(vec![Grant { prefix: String::new(), config }], Box::new(SlowVendor));
+        // Even expired keys are used for a moment.
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        let file = Location::new("s3://bucket/file");
+        let mut ahead = stores.read(&file);
+        let _ = (&mut ahead).now_or_never();
+        let outcome = tokio::time::timeout(Duration::from_secs(60), stores.read(&file)).await;
+        assert!(outcome.expect("it hangs").unwrap_err().to_string().contains("no keys today"));
     }
 }

@@ -8,6 +8,7 @@
 mod ast;
 mod error;
 mod limits;
+mod outline;
 mod parser;
 mod position;
 mod split;
@@ -17,6 +18,7 @@ mod variables;
 pub use crate::ast::*;
 pub use crate::error::{ErrorKind, SyntaxError};
 pub use crate::limits::{MAX_CHAIN, MAX_NESTING, STACK_SIZE};
+pub use crate::outline::{Class, outline, redact};
 pub use crate::parser::{
     parse, parse_expression, parse_name, parse_sort_order, parse_strategy, parse_view, take_version,
 };

@@ -53,6 +53,23 @@ pub(crate) fn tokenize(text: &str) -> (Vec<TokenWithSpan>, Option<TokenizerError
     (tokens, error.map(|error| TokenizerError { location, ..error }))
 }
 
+/// Postgres clients write `OPERATOR(pg_catalog.=)` where `=` could be someone else's.
+pub(crate) fn without_qualified_operators(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let is = |token: &TokenWithSpan, word: &str| matches!(&token.token, Token::Word(own) if own.value.eq_ignore_ascii_case(word));
+    let mut plain = Vec::with_capacity(tokens.len());
+    for token in tokens {
+        match &plain[..] {
+            [.., keyword, _, schema, _, _]
+                if token.token == Token::RParen && is(keyword, "operator") && is(schema, "pg_catalog") =>
+            {
+                plain.drain(plain.len() - 5..plain.len() - 1);
+            }
+            _ => plain.push(token),
+        }
+    }
+    plain
+}
+
 pub(crate) fn position(location: Location) -> Position {
     Position::from_location(location).unwrap_or(Position::START)
 }

@@ -1,9 +1,11 @@
 //! What a running statement has to say for itself: its progress and its notices.
 
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bergsql_datafile::compact::Tally;
+use bytesize::ByteSize;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Unit {
@@ -19,6 +21,23 @@ pub struct Progress {
     /// 0 if it is not known.
     pub total: u64,
     pub unit: Unit,
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let show = |amount: u64| {
+            if self.unit == Unit::Bytes { ByteSize(amount).to_string() } else { amount.to_string() }
+        };
+        write!(f, "{}: {}", self.stage, show(self.done))?;
+        if self.total > 0 {
+            write!(f, " of {}", show(self.total))?;
+        }
+        f.write_str(match self.unit {
+            Unit::Bytes => "",
+            Unit::Files => " files",
+            Unit::Rows => " rows",
+        })
+    }
 }
 
 #[derive(Debug, Default)]

@@ -40,4 +40,4 @@ pub use inventory::{Inventory, LiveFile};
 pub use spelling::Spelling;
 pub use staging::Staging;
 pub use table::Table;
-pub use transaction::Transaction;
+pub use transaction::{Savepoint, Transaction};

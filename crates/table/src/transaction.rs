@@ -7,7 +7,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use bergsql_catalog::{Action, Atomicity, Catalog, Namespace, TableName};
+use bergsql_catalog::{Action, Atomicity, Catalog, Namespace, TableName, TableState};
 use bergsql_storage::Location;
 use futures::future::BoxFuture;
 use tokio::sync::Mutex;
@@ -25,6 +25,7 @@ pub struct Transaction {
     work: Mutex<Work>,
 }
 
+#[derive(Clone)]
 struct Slot {
     /// As the catalog had it, under the name that it has there.
     pinned: Table,
@@ -45,6 +46,17 @@ struct Work {
     files: Vec<Arc<Staging>>,
     afterwards: Vec<Afterwards>,
     has_ended: bool,
+}
+
+/// How far a transaction had come. Its work only grows, so going back is cutting off.
+pub struct Savepoint {
+    slots: Vec<Slot>,
+    names: HashMap<(String, TableName), Option<usize>>,
+    catalog: Option<Arc<dyn Catalog>>,
+    /// For each step.
+    operations: Vec<usize>,
+    files: usize,
+    afterwards: usize,
 }
 
 fn key(catalog: &dyn Catalog, name: &TableName) -> (String, TableName) {
@@ -70,7 +82,8 @@ impl Transaction {
     }
 
     pub async fn tables(&self, catalog: &dyn Catalog, namespace: &Namespace) -> Result<Vec<String>> {
-        self.work.lock().await.tables(catalog, namespace).await
+        let stored = catalog.tables(namespace).await?;
+        Ok(self.work.lock().await.tables(catalog, namespace, stored))
     }
 
     /// A dropped or renamed table leaves its files, and two tables must not share a folder.
@@ -93,6 +106,16 @@ impl Transaction {
         let mut work = self.work.lock().await;
         let slot = work.pin(catalog, name, &self.environment).await?;
         Ok(self.enlist(work.slots[slot].current.clone()))
+    }
+
+    /// The table as the transaction sees it, without pinning it.
+    pub async fn peek(&self, catalog: &dyn Catalog, name: &TableName) -> Result<TableState> {
+        let work = self.work.lock().await;
+        if let Some(Some(slot)) = work.names.get(&key(catalog, name)) {
+            return Ok(work.slots[*slot].current.state.clone());
+        }
+        drop(work);
+        Ok(catalog.load_table(name).await?)
     }
 
     /// The table as the catalog has it now, for work that commits apart from the transaction.
@@ -217,6 +240,34 @@ impl Transaction {
         Ok(afterwards)
     }
 
+    pub async fn savepoint(&self) -> Savepoint {
+        let Work { slots, names, catalog, steps, files, afterwards, .. } = &*self.work.lock().await;
+        let count = |step: &Step| if let Step::Table(_, operations) = step { operations.len() } else { 0 };
+        Savepoint {
+            slots: slots.clone(),
+            names: names.clone(),
+            catalog: catalog.clone(),
+            operations: steps.iter().map(count).collect(),
+            files: files.len(),
+            afterwards: afterwards.len(),
+        }
+    }
+
+    /// Savepoints that were set after this one must not be used again.
+    pub async fn roll_back_to(&self, savepoint: &Savepoint) {
+        let work = &mut *self.work.lock().await;
+        (work.slots, work.names, work.catalog) =
+            (savepoint.slots.clone(), savepoint.names.clone(), savepoint.catalog.clone());
+        work.steps.truncate(savepoint.operations.len());
+        for (step, &count) in work.steps.iter_mut().zip(&savepoint.operations) {
+            if let Step::Table(_, operations) = step {
+                operations.truncate(count);
+            }
+        }
+        work.files.truncate(savepoint.files);
+        work.afterwards.truncate(savepoint.afterwards);
+    }
+
     /// Returns whether there was anything to undo.
     pub async fn roll_back(&self) -> bool {
         let work = self.end().await;
@@ -277,8 +328,8 @@ impl Work {
         )))
     }
 
-    async fn tables(&self, catalog: &dyn Catalog, namespace: &Namespace) -> Result<Vec<String>> {
-        let mut all = BTreeSet::from_iter(catalog.tables(namespace).await?);
+    fn tables(&self, catalog: &dyn Catalog, namespace: &Namespace, stored: Vec<String>) -> Vec<String> {
+        let mut all = BTreeSet::from_iter(stored);
         for ((_, table), slot) in self
             .names
             .iter()
@@ -289,7 +340,7 @@ impl Work {
                 None => all.remove(&table.name),
             };
         }
-        Ok(all.into_iter().collect())
+        all.into_iter().collect()
     }
 
     async fn pin(
@@ -344,7 +395,10 @@ impl Work {
         Err(match (is_new, all.contains(namespace)) {
             (true, true) => CatalogError::NamespaceExists(namespace.clone()),
             (false, false) => CatalogError::NoSuchNamespace(namespace.clone()),
-            (false, true) if has_children || !self.tables(catalog, namespace).await?.is_empty() => {
+            (false, true)
+                if has_children
+                    || !self.tables(catalog, namespace, catalog.tables(namespace).await?).is_empty() =>
+            {
                 CatalogError::NamespaceNotEmpty(namespace.clone())
             }
             _ => return Ok(()),

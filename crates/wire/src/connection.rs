@@ -4,23 +4,29 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bergsql_engine::Session;
-use bergsql_syntax::{Ident, Statement, split};
+use bergsql_engine::{Session, Settings};
+use bergsql_syntax::{Ident, Position, SavepointAction, Statement, split};
 use pgwire::messages::data::ParameterDescription;
 use pgwire::messages::extendedquery::{
     Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete,
     TARGET_TYPE_BYTE_PORTAL, TARGET_TYPE_BYTE_STATEMENT,
 };
 use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::startup::ParameterStatus;
 use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
+use tokio_util::sync::CancellationToken;
 
 use crate::client::Client;
-use crate::failure::{Failure, Result, sqlstate};
+use crate::failure::{Failure, Result, c_string, sqlstate};
+use crate::login::REPORTED;
 use crate::portal::{Portal, Running};
-use crate::prepared::{Parsed, Prepared};
+use crate::prepared::{self, Parsed, Prepared};
 
 /// How long a client that does not read may hold up a shutdown.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Of prepared statements, and of portals.
+const MAX_NAMED: usize = 10_000;
 
 pub(crate) struct Connection {
     client: Client,
@@ -30,11 +36,20 @@ pub(crate) struct Connection {
     portals: HashMap<String, Portal>,
     /// Something failed since BEGIN, so the transaction can only be ended.
     transaction_failed: bool,
+    /// As the client last heard of them.
+    reported: Settings,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.session.close();
+    }
 }
 
 impl Connection {
     pub(crate) fn new(client: Client, session: Session) -> Self {
         Self {
+            reported: session.settings(),
             client,
             session,
             statements: HashMap::new(),
@@ -43,9 +58,18 @@ impl Connection {
         }
     }
 
-    /// Returns when the client is gone.
-    pub(crate) async fn run(&mut self) {
-        while self.exchange().await.is_ok() {}
+    /// Returns when the client is gone, or the server is draining and the client is between transactions.
+    pub(crate) async fn run(&mut self, draining: &CancellationToken) {
+        loop {
+            let first = match self.session.in_transaction() {
+                true => Some(self.client.receive().await),
+                false => draining.run_until_cancelled(self.client.receive()).await,
+            };
+            let Some(Ok(first)) = first else { return };
+            if self.exchange(first).await.is_err() {
+                return;
+            }
+        }
     }
 
     pub(crate) async fn announce_shutdown(mut self) {
@@ -55,10 +79,9 @@ impl Connection {
     }
 
     /// Handles one simple query, or the extended-protocol messages up to a Sync.
-    async fn exchange(&mut self) -> Result<()> {
+    async fn exchange(&mut self, mut request: Request) -> Result<()> {
         let mut skipping = false;
         loop {
-            let request = self.client.receive().await?;
             let is_last =
                 matches!(request, Request::Sync(_)) || (!skipping && matches!(request, Request::Query(_)));
             let outcome = match request {
@@ -73,6 +96,7 @@ impl Connection {
             if is_last {
                 return self.ready().await;
             }
+            request = self.client.receive().await?;
         }
     }
 
@@ -111,6 +135,17 @@ impl Connection {
         if status != TransactionStatus::Transaction {
             self.portals.clear();
         }
+        let settings = self.session.settings();
+        for name in REPORTED.into_iter().filter(|_| settings != self.reported) {
+            if let Some(value) =
+                settings.get(name).ok().filter(|value| self.reported.get(name).is_ok_and(|old| old != *value))
+            {
+                self.client
+                    .send(Reply::ParameterStatus(ParameterStatus::new(name.into(), c_string(&value))))
+                    .await?;
+            }
+        }
+        self.reported = settings;
         self.client.send(Reply::ReadyForQuery(ReadyForQuery::new(status))).await?;
         self.client.flush().await
     }
@@ -120,8 +155,11 @@ impl Connection {
         if pieces.is_empty() {
             return self.client.send(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
         }
-        for piece in pieces {
-            let parsed = self.admit(Arc::new(Parsed::new(&source, piece)?))?;
+        // As in Postgres, nothing runs if any of it cannot be parsed.
+        for parsed in
+            pieces.into_iter().map(|piece| Parsed::new(&source, piece)).collect::<Result<Vec<_>>>()?
+        {
+            let parsed = self.admit(Arc::new(parsed))?;
             let mut running =
                 Running::start(&mut self.client, &self.session, parsed.clone(), Vec::new()).await?;
             running.send_description(&mut self.client).await?;
@@ -134,7 +172,7 @@ impl Connection {
     /// What to run for a statement, given the state of the transaction and of the prepared statements.
     fn admit(&self, parsed: Arc<Parsed>) -> Result<Arc<Parsed>> {
         match &parsed.statement {
-            Statement::Rollback => {}
+            Statement::Rollback | Statement::Savepoint(SavepointAction::RollBack, _) => {}
             Statement::Commit if self.transaction_failed => {
                 return Ok(Arc::new(parsed.replaced_by(Statement::Rollback)));
             }
@@ -156,6 +194,7 @@ impl Connection {
                 self.transaction_failed = false;
                 self.portals.clear();
             }
+            Statement::Savepoint(SavepointAction::RollBack, _) => self.transaction_failed = false,
             Statement::Deallocate(Some(name)) => _ = self.statements.remove(&statement_name(name)),
             Statement::Deallocate(None) | Statement::Discard { all: true } => {
                 self.statements.retain(|name, _| name.is_empty());
@@ -178,6 +217,7 @@ impl Connection {
             let message = format!("prepared statement \"{name}\" already exists");
             return Err(Failure::new(sqlstate::DUPLICATE_STATEMENT, message));
         }
+        check_room(self.statements.len(), "prepared statements")?;
         let parsed = Parsed::at_most_one(&parse.query.into())?.map(Arc::new);
         if let Some(parsed) = &parsed {
             self.admit(parsed.clone())?;
@@ -189,7 +229,8 @@ impl Connection {
 
     async fn bind(&mut self, bind: Bind) -> Result<()> {
         let prepared = self.statement(bind.statement_name.as_deref().unwrap_or_default())?;
-        let portal = Portal::bind(prepared.clone(), &bind)?;
+        check_room(self.portals.len(), "portals")?;
+        let portal = Portal::bind(prepared.clone(), &bind, &self.session.settings().time_zone())?;
         let name = bind.portal_name.unwrap_or_default();
         if !name.is_empty() && self.portals.contains_key(&name) {
             return Err(Failure::new(
@@ -210,8 +251,13 @@ impl Connection {
                 self.client.send(Reply::ParameterDescription(ParameterDescription::new(oids))).await?;
                 prepared.columns.description()
             }
+            TARGET_TYPE_BYTE_PORTAL if let Some(portal) = self.portals.get(&name) => portal.description(),
+            // A cursor is a portal too.
             TARGET_TYPE_BYTE_PORTAL => {
-                self.portals.get(&name).ok_or_else(|| unknown_portal(&name))?.description()
+                let cursor = Ident { value: name.clone(), quoted: true, position: Position::START };
+                let described =
+                    self.session.describe(&Statement::Fetch { cursor, count: None, skips: false }, &[]).await;
+                prepared::columns(&described.map_err(|_| unknown_portal(&name))?.output)?.description()
             }
             _ => return Err(unknown_target()),
         };
@@ -248,6 +294,13 @@ impl Connection {
 /// Postgres folds an unquoted name in SQL, and takes a name in a Parse message as it is.
 fn statement_name(name: &Ident) -> String {
     if name.quoted { name.value.clone() } else { name.value.to_lowercase() }
+}
+
+fn check_room(count: usize, what: &str) -> Result<()> {
+    match count < MAX_NAMED {
+        true => Ok(()),
+        false => Err(Failure::new(sqlstate::TOO_LARGE, format!("a connection can have {MAX_NAMED} {what}"))),
+    }
 }
 
 fn unknown_portal(name: &str) -> Failure {

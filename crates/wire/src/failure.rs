@@ -15,11 +15,14 @@ pub(crate) mod sqlstate {
     pub(crate) const INVALID_BINARY: &str = "22P03";
     pub(crate) const IN_FAILED_TRANSACTION: &str = "25P02";
     pub(crate) const UNKNOWN_STATEMENT: &str = "26000";
+    pub(crate) const LOGIN_REFUSED: &str = "28000";
     pub(crate) const INVALID_PASSWORD: &str = "28P01";
     pub(crate) const UNKNOWN_PORTAL: &str = "34000";
     pub(crate) const SYNTAX_ERROR: &str = "42601";
     pub(crate) const DUPLICATE_PORTAL: &str = "42P03";
     pub(crate) const DUPLICATE_STATEMENT: &str = "42P05";
+    pub(crate) const TOO_MANY_CONNECTIONS: &str = "53300";
+    pub(crate) const TOO_LARGE: &str = "54000";
     pub(crate) const TOO_MANY_COLUMNS: &str = "54011";
     pub(crate) const WRONG_STATE: &str = "55000";
     pub(crate) const CANCELED: &str = "57014";

@@ -1,20 +1,28 @@
 //! Statements while they run: bound to their parameters, and sending their rows a batch at a time.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use arrow::array::timezone::Tz;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use bergsql_engine::{Execution, Output, ScalarValue, Session};
 use bergsql_syntax::{Show, Statement};
 use futures::StreamExt;
 use pgwire::messages::PgWireBackendMessage as Reply;
+use pgwire::messages::copy::CopyDone;
 use pgwire::messages::extendedquery::{Bind, PortalSuspended};
 use pgwire::messages::response::CommandComplete;
+use tokio::time::{Instant, timeout_at};
 
 use crate::client::Client;
+use crate::copy::CopyOut;
 use crate::failure::{Failure, Result, report, sqlstate};
 use crate::prepared::{self, Parsed, Prepared};
-use crate::value::{Columns, Format, Rows, parameter};
+use crate::value::{Columns, Format, Rows, message, parameter};
+
+const REPORT_EVERY: Duration = Duration::from_secs(5);
+const DATA_ROW: u8 = b'D';
 
 pub(crate) struct Portal {
     prepared: Arc<Prepared>,
@@ -25,7 +33,7 @@ pub(crate) struct Portal {
 }
 
 impl Portal {
-    pub(crate) fn bind(prepared: Arc<Prepared>, bind: &Bind) -> Result<Self> {
+    pub(crate) fn bind(prepared: Arc<Prepared>, bind: &Bind, zone: &str) -> Result<Self> {
         let (given, needed) = (bind.parameters.len(), prepared.parameters.len());
         if given != needed {
             let message = format!("the statement has {needed} parameters, but {given} were bound");
@@ -33,7 +41,7 @@ impl Portal {
         }
         let formats = Format::from_codes(&bind.parameter_format_codes, needed)?;
         let decode = |i: usize| {
-            parameter::decode(i + 1, &prepared.parameters[i], formats[i], bind.parameters[i].as_deref())
+            parameter::decode(i + 1, &prepared.parameters[i], formats[i], bind.parameters[i].as_deref(), zone)
         };
         let parameters = (0..needed).map(decode).collect::<Result<_>>()?;
         let columns = prepared.columns.with_formats(&bind.result_column_format_codes)?;
@@ -63,14 +71,16 @@ impl Portal {
                     Running::start(client, session, parsed, std::mem::take(&mut self.parameters)).await?;
                 // The client will decode by the description it has, and the table may have been altered
                 // since.
-                if !self.columns.can_carry(&running.columns) {
-                    let failure = Failure::new(
-                        sqlstate::FEATURE_NOT_SUPPORTED,
-                        "cached plan must not change result type",
-                    );
-                    return Err(failure.with_hint(Some("prepare the statement again")));
+                if running.copy.is_none() {
+                    if !self.columns.can_carry(&running.columns) {
+                        let failure = Failure::new(
+                            sqlstate::FEATURE_NOT_SUPPORTED,
+                            "cached plan must not change result type",
+                        );
+                        return Err(failure.with_hint(Some("prepare the statement again")));
+                    }
+                    running.columns = self.columns.clone();
                 }
-                running.columns = self.columns.clone();
                 self.running.insert(running)
             }
         };
@@ -85,6 +95,9 @@ pub(crate) struct Running {
     /// What a row limit has left of the last batch.
     unsent: Rows,
     ended: bool,
+    copy: Option<CopyOut>,
+    next_report: Instant,
+    zone: Tz,
 }
 
 impl Running {
@@ -94,16 +107,32 @@ impl Running {
         parsed: Arc<Parsed>,
         parameters: Vec<ScalarValue>,
     ) -> Result<Self> {
-        let execution = client.wait(session.execute(&parsed.statement, parameters)).await?;
+        let execution = client.wait(session.execute(&parsed.statement, parsed.text(), parameters)).await?;
         let execution = execution.map_err(|error| parsed.failure(error))?;
-        let columns = prepared::columns(&execution.output)?;
-        Ok(Self { parsed, execution, columns, unsent: Rows::default(), ended: false })
+        let copy = if let Statement::CopyOut(_, layout) = &parsed.statement {
+            Some(CopyOut::new(layout))
+        } else {
+            None
+        };
+        let columns = prepared::columns(&execution.output)?
+            .with_formats(&[copy.as_ref().map_or(Format::Text, CopyOut::format) as i16])?;
+        Ok(Self {
+            parsed,
+            execution,
+            columns,
+            unsent: Rows::default(),
+            ended: false,
+            copy,
+            zone: session.settings().time_zone().parse()?,
+            next_report: Instant::now() + REPORT_EVERY,
+        })
     }
 
     /// For the simple protocol, which says nothing where the extended one says NoData.
     pub(crate) async fn send_description(&mut self, client: &mut Client) -> Result<()> {
         match self.columns.description() {
             Reply::NoData(_) => Ok(()),
+            _ if self.copy.is_some() => Ok(()),
             description => client.send(description).await,
         }
     }
@@ -116,26 +145,44 @@ impl Running {
             }
             Output::Count(tag) => format!("{tag} {}", self.count(client).await?),
             Output::Done(tag) => self.count(client).await.map(|_| tag.to_owned())?,
+            Output::Rows(_) if self.copy.is_some() => format!("COPY {}", self.copy_out(client).await?),
             Output::Rows(_) => match (self.stream(client, limit).await?, &self.parsed.statement) {
                 (sent, _) if sent == limit => {
                     return client.send(Reply::PortalSuspended(PortalSuspended::new())).await;
                 }
                 (_, Statement::Explain { .. }) => "EXPLAIN".to_owned(),
                 (_, Statement::Show(Show::Variable(_))) => "SHOW".to_owned(),
+                (sent, Statement::Fetch { .. }) => format!("FETCH {sent}"),
                 (sent, _) => format!("SELECT {sent}"),
             },
         };
         client.send(Reply::CommandComplete(CommandComplete::new(tag))).await
     }
 
+    async fn copy_out(&mut self, client: &mut Client) -> Result<usize> {
+        if let Some(copy) = &self.copy {
+            client.send(copy.response(&self.columns)).await?;
+            copy.write_header(&self.columns, client.buffer())?;
+        }
+        let sent = self.stream(client, usize::MAX).await?;
+        self.copy.iter().try_for_each(|copy| copy.write_trailer(client.buffer()))?;
+        client.send(Reply::CopyDone(CopyDone::new())).await.map(|()| sent)
+    }
+
     async fn stream(&mut self, client: &mut Client, limit: usize) -> Result<usize> {
         let mut sent = 0;
         while sent < limit {
-            if let Some(row) = self.unsent.next() {
-                client.send(Reply::DataRow(row?)).await?;
+            if let Some(row) = self.unsent.left.next() {
+                match &mut self.copy {
+                    Some(copy) => copy.write_row(&self.unsent, row, client.buffer())?,
+                    None => message(DATA_ROW, client.buffer(), |out| self.unsent.write_fields(row, out))?,
+                }
+                if client.is_full() {
+                    client.flush().await?;
+                }
                 sent += 1;
             } else if let Some(batch) = self.next_batch(client).await? {
-                self.unsent = self.columns.rows(&batch)?;
+                self.unsent = self.columns.rows(&batch, self.zone)?;
             } else {
                 break;
             }
@@ -157,11 +204,23 @@ impl Running {
         if self.ended {
             return Ok(None);
         }
-        let batch = client.wait(self.execution.batches.next()).await?;
+        let batch = loop {
+            let waited = client.wait(timeout_at(self.next_report, self.execution.batches.next())).await?;
+            let activity = &self.execution.activity;
+            let progress =
+                activity.progress().filter(|_| waited.is_err()).map(|progress| progress.to_string());
+            for notice in activity.take_notices().into_iter().chain(progress) {
+                client
+                    .send(Reply::NoticeResponse(report("NOTICE", sqlstate::SUCCESS, &notice).into()))
+                    .await?;
+            }
+            match waited {
+                Ok(batch) => break batch,
+                Err(_) => self.next_report = Instant::now() + REPORT_EVERY,
+            }
+            client.flush().await?;
+        };
         self.ended = batch.is_none();
-        for notice in self.execution.activity.take_notices() {
-            client.send(Reply::NoticeResponse(report("NOTICE", sqlstate::SUCCESS, &notice).into())).await?;
-        }
         batch.transpose().map_err(|error| self.parsed.failure(error))
     }
 }

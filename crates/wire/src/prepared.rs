@@ -1,8 +1,9 @@
 //! Statements before they run: parsed, and for the extended protocol also described.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use bergsql_engine::{Error, Output, Session};
+use bergsql_engine::{Error, Output, PostgresType, Session};
 use bergsql_syntax::{Piece, Position, Statement, parse, split};
 use pgwire::api::Type;
 
@@ -11,6 +12,8 @@ use crate::value::{Columns, types};
 
 pub(crate) struct Parsed {
     pub(crate) statement: Statement,
+    /// Its place in the source.
+    range: Range<usize>,
     origin: Origin,
 }
 
@@ -35,7 +38,12 @@ impl Parsed {
     pub(crate) fn new(source: &Arc<str>, piece: Piece) -> Result<Self> {
         let origin = Origin { source: source.clone(), start: piece.start };
         let statement = parse(piece.text).map_err(|error| origin.failure(error.into()))?;
-        Ok(Self { statement, origin })
+        let start = piece.text.as_ptr().addr() - source.as_ptr().addr();
+        Ok(Self { statement, range: start..start + piece.text.len(), origin })
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        &self.origin.source[self.range.clone()]
     }
 
     /// `None` for a text of only comments and semicolons.
@@ -48,7 +56,7 @@ impl Parsed {
     }
 
     pub(crate) fn replaced_by(&self, statement: Statement) -> Self {
-        Self { statement, origin: self.origin.clone() }
+        Self { statement, range: self.range.clone(), origin: self.origin.clone() }
     }
 
     pub(crate) fn failure(&self, error: Error) -> Failure {
@@ -78,11 +86,17 @@ impl Prepared {
                     .describe(&parsed.statement, &arrow_types)
                     .await
                     .map_err(|error| parsed.failure(error))?;
-                (description.parameters, columns(&description.output)?)
+                // To the protocol the rows of a COPY are not a result.
+                let is_copy = matches!(parsed.statement, Statement::CopyOut(..));
+                (
+                    description.parameters,
+                    if is_copy { Columns::default() } else { columns(&description.output)? },
+                )
             }
         };
         let parameter = |index: usize| {
-            let inferred = || inferred.get(index)?.as_ref().map(types::to_postgres);
+            let inferred =
+                || inferred.get(index)?.as_ref().map(|kind| types::to_postgres(PostgresType::of_type(kind)));
             declared.get(index).cloned().flatten().or_else(inferred).unwrap_or(Type::TEXT)
         };
         let parameters = (0..declared.len().max(inferred.len())).map(parameter).collect();

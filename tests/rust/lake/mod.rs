@@ -120,7 +120,7 @@ impl Lake {
     /// The rows, with spaces between their cells, and the notices.
     pub async fn attempt(&self, sql: &str) -> Result<(Vec<String>, Vec<String>), Error> {
         let outcome = async {
-            let execution = self.session.execute(&bergsql_syntax::parse(sql)?, Vec::new()).await?;
+            let execution = self.session.execute(&bergsql_syntax::parse(sql)?, sql, Vec::new()).await?;
             let rows = cells(&execution.batches.try_collect::<Vec<_>>().await?);
             Ok((rows.iter().map(|row| row.join(" ")).collect(), execution.activity.take_notices()))
         };

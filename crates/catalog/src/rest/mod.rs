@@ -24,6 +24,7 @@ use crate::{
 use client::Client;
 use server::{Server, TABLE};
 
+pub(crate) const IS_NESSIE: &str = "nessie.is-nessie-catalog";
 /// How servers say that they lack a route, or the thing that it is about.
 const LACKING: [u16; 5] = [400, 404, 405, 406, 501];
 

@@ -160,7 +160,9 @@ impl Server {
         let (config, mut grants) =
             (loaded.config.take().unwrap_or_default(), loaded.storage_credentials.take().unwrap_or_default());
         let mut state = self.with_storage(name, loaded, Arc::new(self.stores.clone()))?;
-        state.config = config.clone();
+        let kind =
+            self.client.settings.get(super::IS_NESSIE).map(|value| (super::IS_NESSIE.into(), value.into()));
+        state.config = config.overridden_by(&Settings::from_iter(kind));
         if !grants.is_empty() || config.below("").next().is_some() {
             grants.push(Grant { prefix: String::new(), config });
             let vendor = TableVendor { server: self.clone(), table: state.clone(), is_staged };

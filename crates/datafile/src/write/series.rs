@@ -17,7 +17,7 @@ pub struct Destination {
     pub root: Location,
     /// Puts random folders first, so that a store shares the requests out among its servers.
     pub is_spread: bool,
-    /// Each path starts with this: folders, and the start of the name.
+    /// Each path goes on with this: folders, and the start of the name.
     pub prefix: String,
 }
 
@@ -25,7 +25,7 @@ impl Destination {
     pub fn new_file(&self, extension: &str) -> Location {
         let id = uuid::Uuid::new_v4();
         let [a, b, c, ..] = *id.as_bytes();
-        let spread = self.is_spread.then(|| format!("{:04b}/{:04b}/{:04b}/{c:08b}/", a >> 4, a & 15, b >> 4));
+        let spread = self.is_spread.then(|| format!("{:04b}/{:04b}/{:04b}/{c:08b}", a >> 4, a & 15, b >> 4));
         self.root.join(&format!("{}{}{id}.{extension}", spread.unwrap_or_default(), self.prefix))
     }
 }

@@ -29,6 +29,9 @@ impl Planner {
         let (table, mut edits, mut positions) = (self.table(&statement.name).await?, Vec::new(), Vec::new());
         for change in &statement.changes {
             for (edit, position) in self.edits(&table, change, &edits)? {
+                if let Edit::SetProperty { key, value } = &edit {
+                    self.session.require_property(key, value).await.at(position)?;
+                }
                 edits.push(edit);
                 positions.push(position);
             }
@@ -51,7 +54,7 @@ impl Planner {
         let (catalog, from) = self.existing(old).await?;
         let to = match &name.parts[..] {
             [only] => TableName { namespace: from.namespace.clone(), name: only.value.clone() },
-            _ => match self.session.new_table(name).await? {
+            _ => match self.new_table(name).await? {
                 (other, to) if other.name() == catalog.name() => to,
                 _ => {
                     return Err(Error::new(Kind::Unsupported, "a table cannot move to another catalog")

@@ -21,6 +21,7 @@ use super::step::Step;
 use super::types::{returned_field, sort_key, transform};
 use super::write::{Rows, Written};
 use super::{Physical, Planner};
+use crate::Role;
 use crate::error::{At, Error, Kind, Result};
 use crate::names::{no_such_table, spellings};
 
@@ -74,9 +75,20 @@ impl Planner {
 
     pub(super) async fn create_namespace(&self, name: &Name, if_not_exists: bool) -> Result<Physical> {
         let (catalog, namespace) = self.session.new_namespace(name).await?;
+        self.session.require(Role::Admin, &*catalog, &namespace)?;
         let (label, excused) =
             (("CreateNamespaceExec", namespace.to_string()), if_not_exists.then_some(Kind::NamespaceExists));
         Ok(self.act(label, catalog, Action::CreateNamespace(namespace), excused, name))
+    }
+
+    pub(super) async fn create_index(&self, table: &Name) -> Result<Physical> {
+        let ((_, table), activity) = (self.existing(table).await?, self.activity.clone());
+        Ok(Step::effect(("SkipExec", table.to_string()), async move {
+            activity.notice(format!(
+                "Iceberg has no indexes, so none was made; ALTER TABLE {table} LOCALSORT BY speeds up filters"
+            ));
+            Ok(())
+        }))
     }
 
     pub(super) async fn drop_namespace(&self, name: &Name, if_exists: bool) -> Result<Physical> {
@@ -84,6 +96,7 @@ impl Planner {
             Err(error) if error.kind == Kind::NoSuchNamespace => return self.skip(error, if_exists),
             found => found?,
         };
+        self.session.require(Role::Admin, &*catalog, &namespace)?;
         let (label, excused) =
             (("DropNamespaceExec", namespace.to_string()), if_exists.then_some(Kind::NoSuchNamespace));
         Ok(self.act(label, catalog, Action::DropNamespace(namespace), excused, name))
@@ -100,6 +113,7 @@ impl Planner {
             let skip = self.skip(no_such_table(name), if_exists)?;
             return Ok(if dry_run { preview::step(name.to_string(), Vec::new()) } else { skip });
         };
+        self.session.require(Role::Admin, &*catalog, &found.namespace)?;
         let drop = Line::new("drop", "table", found.to_string(), "named by the statement");
         match (purge, dry_run) {
             (false, true) => return Ok(preview::step(found.to_string(), vec![drop])),
@@ -182,6 +196,7 @@ impl Planner {
 
     pub(super) async fn create_table(&mut self, create: &CreateTable) -> Result<Physical> {
         let position = create.name.position();
+        let (catalog, name) = self.new_table(&create.name).await?;
         let replaced = match self.session.find_table(&create.name).await? {
             Some(_) if create.or_replace => Some(self.table(&create.name).await?),
             Some((_, existing)) => {
@@ -192,9 +207,14 @@ impl Planner {
             }
             None => None,
         };
-        let (catalog, name) = self.session.new_table(&create.name).await?;
         let (columns, rows) = self.create_table_rows(create).await?;
         let definition = definition(create, &columns, replaced.as_ref())?;
+        if let Some(location) = &definition.location {
+            self.session.require_location(location).await?;
+        }
+        for property in &create.properties {
+            self.session.require_property(&property.key.value, &property.value.value).await?;
+        }
         let purpose = match &rows {
             _ if self.is_only_explained => Purpose::Explain,
             Some(_) => Purpose::Fill,

@@ -134,7 +134,7 @@ impl Planner {
         let (table, rows) = self.insert_rows(insert).await?;
         let (target, overwrite) = (new_rows_target(&table, false)?, insert.overwrite);
         let (write, written) = self.write_rows(Some(target.clone()), &rows, Rows::New).await?;
-        let is_dynamic = self.session.state().settings.get(OVERWRITE_MODE)? == "dynamic";
+        let is_dynamic = self.session.settings().get(OVERWRITE_MODE)? == "dynamic";
         if let Some(filter) = self.partition_filter(&table, insert)?.filter(|_| overwrite && !is_dynamic) {
             let delete = RowChange {
                 with: None,

@@ -5,10 +5,13 @@ mod call;
 mod change;
 mod check;
 mod create;
+mod cursor;
 mod explain;
 mod insert;
+mod kinds;
 mod optimize;
 mod preview;
+mod query;
 mod rollback;
 mod session;
 mod show;
@@ -21,7 +24,7 @@ mod write;
 use std::sync::Arc;
 
 use bergsql_catalog::{Catalog, TableName};
-use bergsql_syntax::{Name, RowChangeKind, Statement};
+use bergsql_syntax::{Name, Statement};
 use bergsql_table::{Activity, Table, Transaction};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::execution::SessionState;
@@ -29,12 +32,15 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::scalar::ScalarValue;
 use futures::future::BoxFuture;
 
+pub(crate) use cursor::{Cursor, folded};
+pub(crate) use kinds::{may_plan_again, rehearsed, writes};
 pub(crate) use types::type_name;
 
 use crate::error::{At, Error, Kind, Result};
 use crate::names::no_such_table;
 use crate::scan::Changing;
-use crate::{Description, Output, Session};
+use crate::{Description, Output, Role, Session};
+use kinds::{follows_time_zone, tag};
 
 pub(crate) type Physical = Arc<dyn ExecutionPlan>;
 
@@ -58,72 +64,8 @@ pub(crate) struct Planner {
     pub is_only_explained: bool,
     /// The views whose queries are being planned, outermost first.
     pub open_views: Vec<String>,
-}
-
-/// Whether running `statement` can change a catalog or a table.
-pub(crate) fn writes(statement: &Statement) -> bool {
-    use Statement::*;
-    match statement {
-        Insert(_)
-        | RowChange(_)
-        | Truncate(_)
-        | CreateNamespace { .. }
-        | DropNamespace { .. }
-        | CreateTable(_)
-        | AlterTable(_) => true,
-        DropTable { dry_run, .. } => !dry_run,
-        Optimize(optimize) => !optimize.dry_run,
-        Vacuum(vacuum) => !vacuum.dry_run,
-        RemoveOrphans(remove) => !remove.dry_run,
-        VacuumCatalog(vacuum) => !vacuum.dry_run,
-        RollbackTable(rollback) => !rollback.dry_run,
-        Call(call) => !call.dry_run,
-        SyncSchema(sync) => sync.apply,
-        Explain { analyze, inner, .. } => *analyze && writes(inner),
-        Query(_) | Show(_) | Describe(_) | CheckTable { .. } | Use(_) | Set { .. } | Reset(_) => false,
-        Begin { .. } | Commit | Rollback | Deallocate(_) | Discard { .. } => false,
-    }
-}
-
-/// Whether `statement` rests on rows that it reads, and so may have to be run again.
-pub(crate) fn may_plan_again(statement: &Statement) -> bool {
-    use Statement::*;
-    match statement {
-        Insert(insert) => insert.overwrite,
-        CreateTable(create) => create.or_replace,
-        Explain { analyze, inner, .. } => *analyze && may_plan_again(inner),
-        other => matches!(other, RowChange(_) | Truncate(_) | Optimize(_) | Call(_)),
-    }
-}
-
-/// The command tag of a statement that returns no rows.
-fn tag(statement: &Statement) -> Option<Output> {
-    use Statement::*;
-    Some(match statement {
-        Insert(_) => Output::Count("INSERT 0"),
-        RowChange(change) => Output::Count(match change.kind {
-            RowChangeKind::Delete { .. } => "DELETE",
-            RowChangeKind::Update { .. } => "UPDATE",
-            RowChangeKind::Merge { .. } => "MERGE",
-        }),
-        Truncate(_) => Output::Done("TRUNCATE TABLE"),
-        CreateTable(create) if create.query.is_some() => Output::Count("SELECT"),
-        CreateTable(_) => Output::Done("CREATE TABLE"),
-        CreateNamespace { .. } => Output::Done("CREATE SCHEMA"),
-        DropNamespace { .. } => Output::Done("DROP SCHEMA"),
-        DropTable { dry_run: false, .. } => Output::Done("DROP TABLE"),
-        AlterTable(_) => Output::Done("ALTER TABLE"),
-        Use(_) => Output::Done("USE"),
-        Set { .. } => Output::Done("SET"),
-        Reset(_) => Output::Done("RESET"),
-        Begin { .. } => Output::Done("BEGIN"),
-        Commit => Output::Done("COMMIT"),
-        Rollback => Output::Done("ROLLBACK"),
-        Deallocate(Some(_)) => Output::Done("DEALLOCATE"),
-        Deallocate(None) => Output::Done("DEALLOCATE ALL"),
-        Discard { all } => Output::Done(if *all { "DISCARD ALL" } else { "DISCARD" }),
-        _ => return None,
-    })
+    /// What the user needs on each table that is looked up. It is lowered only inside a FROM clause.
+    pub role: Role,
 }
 
 impl Planner {
@@ -147,6 +89,7 @@ impl Planner {
             aliases: Vec::new(),
             is_only_explained: false,
             open_views: Vec::new(),
+            role: Role::Admin,
         }
     }
 
@@ -156,7 +99,21 @@ impl Planner {
     }
 
     async fn existing(&self, name: &Name) -> Result<(Arc<dyn Catalog>, TableName)> {
-        self.session.find_table(name).await?.ok_or_else(|| no_such_table(name))
+        let found = self.session.find_table(name).await?.ok_or_else(|| no_such_table(name))?;
+        self.session.require_on(self.role, found).at(name.position())
+    }
+
+    async fn new_table(&self, name: &Name) -> Result<(Arc<dyn Catalog>, TableName)> {
+        self.session.require_on(Role::Admin, self.session.new_table(name).await?).at(name.position())
+    }
+
+    fn prepare_for(&mut self, statement: &Statement) {
+        self.role = Role::needed_for(statement);
+        let zone = self.session.settings().time_zone();
+        if follows_time_zone(statement) && zone != crate::sql::UTC {
+            self.datafusion.config_mut().options_mut().execution.time_zone = Some(zone);
+            self.datafusion.mark_start_execution();
+        }
     }
 
     pub async fn table(&mut self, name: &Name) -> Result<Table> {
@@ -181,23 +138,29 @@ impl Planner {
                 "cannot change anything: bergsql was started with --read-only",
             ));
         }
-        if writes(statement) && self.session.state().is_read_only {
+        if writes(statement) && self.session.setting(crate::settings::READ_ONLY)? == "on" {
             return Err(Error::new(Kind::ReadOnly, "cannot change anything in a READ ONLY transaction"));
         }
-        let plan = match self.physical(statement).await {
-            Err(error) => return Err(self.session.suggesting(error).await),
-            Ok(plan) => plan,
+        self.prepare_for(statement);
+        let planned = match statement {
+            Statement::Query(query) | Statement::CopyOut(query, _) => Box::pin(self.rows(query)).await,
+            _ => self.physical(statement).await.map(|plan| (plan.clone(), plan.schema())),
         };
-        Ok((tag(statement).unwrap_or_else(|| Output::Rows(plan.schema())), plan))
+        match planned {
+            Ok((plan, schema)) => Ok((tag(statement).unwrap_or(Output::Rows(schema)), plan)),
+            Err(error) => Err(self.session.suggesting(error).await),
+        }
     }
 
     fn physical<'a>(&'a mut self, statement: &'a Statement) -> BoxFuture<'a, Result<Physical>> {
         use Statement::*;
         match statement {
-            Query(query) => Box::pin(async {
-                let logical = self.query(query, &[]).await?;
-                Ok(self.datafusion.create_physical_plan(&logical).await?)
-            }),
+            Query(query) | CopyOut(query, _) => Box::pin(async { Ok(self.rows(query).await?.0) }),
+            Assert(assert) => Box::pin(self.assert(assert)),
+            DeclareCursor { name, is_held, query } => Box::pin(self.declare_cursor(name, *is_held, query)),
+            Fetch { cursor, count, skips } => Box::pin(async { self.fetch(cursor, *count, *skips) }),
+            CloseCursor(name) => Box::pin(async { Ok(self.close_cursor(name)) }),
+            Savepoint(action, name) => Box::pin(async { self.savepoint(*action, name) }),
             Explain { analyze, verbose, inner } => Box::pin(async {
                 self.is_only_explained |= !*analyze;
                 let plan = self.physical(inner).await?;
@@ -207,6 +170,7 @@ impl Planner {
             RowChange(change) => Box::pin(self.change_rows(change)),
             Truncate(target) => Box::pin(self.truncate(target)),
             CreateTable(create) => Box::pin(self.create_table(create)),
+            CreateIndex(table) => Box::pin(self.create_index(table)),
             CreateNamespace { name, if_not_exists } => Box::pin(self.create_namespace(name, *if_not_exists)),
             DropNamespace { name, if_exists } => Box::pin(self.drop_namespace(name, *if_exists)),
             DropTable { name, if_exists, purge, dry_run } => {
@@ -235,6 +199,7 @@ impl Planner {
 
     /// Plans no more than it takes to know the parameters and the columns.
     pub async fn describe(mut self, statement: &Statement) -> Result<Description> {
+        self.prepare_for(statement);
         match self.output(statement).await {
             Ok(output) => Ok(Description { parameters: self.parameter_types, output }),
             Err(error) => Err(self.session.suggesting(error).await),
@@ -248,20 +213,13 @@ impl Planner {
             RowChange(change) => drop(self.changed_rows(change).await?),
             CreateTable(create) => drop(self.create_table_rows(create).await?),
             AlterTable(alter) => self.describe_alter(alter),
+            DeclareCursor { query, .. } => drop(self.describe_query(query).await?),
+            Assert(assert) => drop(self.describe_query(&assert.query).await?),
             _ => {}
         }
         Ok(Output::Rows(match (statement, tag(statement)) {
             (_, Some(tag)) => return Ok(tag),
-            // Some types are settled only by coercion, such as those of a UNION.
-            (Query(query), _) => {
-                let logical = self.query(query, &[]).await?;
-                let coerced = self.datafusion.analyzer().execute_and_check(
-                    logical.clone(),
-                    self.datafusion.config_options(),
-                    |_, _| {},
-                );
-                coerced.unwrap_or(logical).schema().inner().clone()
-            }
+            (Query(query) | CopyOut(query, _), _) => self.describe_query(query).await?,
             (Explain { inner, .. }, _) => Box::pin(self.output(inner)).await.map(|_| explain::schema())?,
             (Optimize(optimize), _) => self.describe_optimize(optimize),
             (Vacuum(vacuum), _) => self.describe_vacuum(vacuum),

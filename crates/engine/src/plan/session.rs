@@ -1,17 +1,65 @@
-//! Statements that change only the session: USE, SET, and the bounds of a transaction.
+//! Statements that change only the session: USE, SET, and the bounds and savepoints of a transaction.
 
-use bergsql_syntax::{Name, Statement, parse_name};
+use std::sync::Arc;
+
+use bergsql_syntax::{Ident, Name, SavepointAction, Statement, parse_name};
 use bergsql_table::Transaction;
 
+use super::cursor::folded;
 use super::step::Step;
 use super::{Physical, Planner};
+use crate::Session;
 use crate::error::{At, Error, Kind, Result};
 use crate::names::Defaults;
-use crate::session::State;
-use crate::settings::Settings;
+use crate::session::{Mark, Open, Preferences, State};
+use crate::settings::{READ_ONLY, SEARCH_PATH};
 
-/// Postgres's name for the default namespace.
-pub(super) const SEARCH_PATH: &str = "search_path";
+const MAX_SAVEPOINTS: usize = 10_000;
+
+impl Session {
+    /// The first namespace of the list that exists.
+    pub(crate) async fn search_path(&self, list: &str) -> Result<Defaults> {
+        for name in list.split(',').filter_map(|entry| parse_name(entry).ok()) {
+            if let Some((catalog, namespace)) = self.find_namespace(&name.parts).await? {
+                return Ok(Defaults { catalog, namespace: Some(namespace) });
+            }
+        }
+        Ok(Defaults { namespace: None, ..self.defaults() })
+    }
+
+    /// A local change is forgotten when the transaction ends, and so is none at all outside one.
+    pub(crate) fn prefer(
+        &self,
+        is_local: bool,
+        change: impl Fn(&mut Preferences) -> Result<()>,
+    ) -> Result<()> {
+        let state = &mut *self.state();
+        let mut changed = state.now.clone();
+        change(&mut changed)?;
+        match &mut state.open {
+            None if is_local => return Ok(()),
+            Some(open) if is_local => drop(open.lasting.get_or_insert_with(|| state.now.clone())),
+            Some(Open { lasting: Some(lasting), .. }) => change(lasting)?,
+            _ => {}
+        }
+        state.now = changed;
+        Ok(())
+    }
+
+    /// As SHOW gives it.
+    pub(crate) fn setting(&self, name: &str) -> Result<String> {
+        let state = self.state();
+        let is_read_only = self.engine.0.read_only
+            || state.open.as_ref().map_or(state.now.settings.is_read_only(), |open| open.is_read_only);
+        match name {
+            SEARCH_PATH => {
+                Ok(state.now.defaults.namespace.as_ref().map(ToString::to_string).unwrap_or_default())
+            }
+            READ_ONLY => Ok(if is_read_only { "on" } else { "off" }.into()),
+            other => state.now.settings.get(other),
+        }
+    }
+}
 
 impl Planner {
     /// A namespace, or else a catalog.
@@ -26,41 +74,53 @@ impl Planner {
         }
     }
 
-    /// The first namespace of the list that exists.
-    async fn search_path(&self, list: &str) -> Result<Defaults> {
-        for name in list.split(',').filter_map(|entry| parse_name(entry).ok()) {
-            if let Some((catalog, namespace)) = self.session.find_namespace(&name.parts).await? {
-                return Ok(Defaults { catalog, namespace: Some(namespace) });
-            }
-        }
-        Ok(Defaults { namespace: None, ..self.session.state().defaults.clone() })
-    }
-
     pub(super) async fn change_session(&self, statement: &Statement) -> Result<Physical> {
-        let State { mut defaults, mut settings, .. } = self.session.state().clone();
-        match statement {
-            Statement::Use(name) => defaults = self.place(name).await?,
-            Statement::Set { name, value } if name.value == SEARCH_PATH => {
-                defaults = self.search_path(value).await?
+        let place = match statement {
+            Statement::Use(name) => Some(self.place(name).await?),
+            Statement::Set { name, value, .. } if name.value == SEARCH_PATH => {
+                Some(self.session.search_path(value).await?)
             }
-            Statement::Set { name, value } => settings.set(&name.value, Some(value)).at(name.position)?,
-            Statement::Reset(Some(name)) if name.value == SEARCH_PATH => defaults.namespace = None,
-            Statement::Reset(Some(name)) => settings.set(&name.value, None).at(name.position)?,
-            Statement::Reset(None) => (settings, defaults.namespace) = (Settings::default(), None),
+            Statement::Set { name, value, .. } => {
+                self.session.settings().set(&name.value, value).at(name.position).map(|()| None)?
+            }
+            Statement::Reset(Some(name)) => {
+                self.session.setting(&name.value).at(name.position).map(|_| None)?
+            }
             Statement::Discard { all: true } if self.transaction.is_explicit => {
                 return Err(Error::new(Kind::InvalidQuery, "DISCARD ALL cannot run inside a transaction"));
             }
-            Statement::Discard { all: true } => {
-                State { defaults, settings, .. } = State::new(&self.session.engine)
-            }
-            // Prepared statements and plans are the front end's.
-            _ => {}
-        }
-        let session = self.session.clone();
+            _ => None,
+        };
+        let (session, statement) = (self.session.clone(), statement.clone());
         Ok(Step::effect(("SessionExec", String::new()), async move {
-            let mut state = session.state();
-            (state.defaults, state.settings) = (defaults, settings);
-            Ok(())
+            let initial = session.state().initial.clone();
+            match (&statement, &mut *session.state()) {
+                (Statement::Set { name, value, .. }, state) if name.value == READ_ONLY => {
+                    state
+                        .open
+                        .iter_mut()
+                        .for_each(|open| open.is_read_only = value.eq_ignore_ascii_case("on"));
+                    return Ok(());
+                }
+                (Statement::Discard { all: true }, state) => state.cursors.clear(),
+                _ => {}
+            }
+            session.prefer(matches!(statement, Statement::Set { is_local: true, .. }), |now| {
+                match (&statement, &place) {
+                    (_, Some(place)) => now.defaults = place.clone(),
+                    (Statement::Set { name, value, .. }, _) => now.settings.set(&name.value, value)?,
+                    (Statement::Reset(Some(name)), _) if name.value == SEARCH_PATH => {
+                        now.defaults = initial.defaults.clone()
+                    }
+                    (Statement::Reset(Some(name)), _) => {
+                        now.settings.set(&name.value, &initial.settings.get(&name.value)?)?
+                    }
+                    (Statement::Reset(None) | Statement::Discard { all: true }, _) => *now = initial.clone(),
+                    // Prepared statements and plans are the front end's.
+                    _ => {}
+                }
+                Ok(())
+            })
         }))
     }
 
@@ -68,15 +128,62 @@ impl Planner {
         let (session, activity) = (self.session.clone(), self.activity.clone());
         Step::effect(("BeginExec", String::new()), async move {
             let mut state = session.state();
-            match state.transaction {
+            match state.open {
                 Some(_) => activity.notice("there is already a transaction in progress"),
                 None => {
-                    (state.transaction, state.is_read_only) =
-                        (Some(Transaction::new(&session.engine.0.environment, true)), read_only)
+                    state.open = Some(Open {
+                        transaction: Transaction::new(&session.engine.0.environment, true),
+                        is_read_only: read_only || state.now.settings.is_read_only(),
+                        has_written: false,
+                        savepoints: Vec::new(),
+                        at_start: state.now.clone(),
+                        lasting: None,
+                    })
                 }
             }
             Ok(())
         })
+    }
+
+    pub(super) fn savepoint(&self, action: SavepointAction, name: &Ident) -> Result<Physical> {
+        if !self.transaction.is_explicit {
+            return Err(Error::new(Kind::NoTransaction, "savepoints can only be used in a transaction"));
+        }
+        let (session, transaction, name) = (self.session.clone(), self.transaction.clone(), folded(name));
+        Ok(Step::effect(("SavepointExec", name.clone()), async move {
+            let work = transaction.savepoint().await;
+            let target = {
+                let State { open: Some(Open { savepoints, lasting, .. }), now, .. } = &mut *session.state()
+                else {
+                    return Ok(());
+                };
+                let missing =
+                    || Error::new(Kind::NoSuchSavepoint, format!("savepoint \"{name}\" does not exist"));
+                let position = savepoints.iter().rposition(|(other, _)| *other == name).ok_or_else(missing);
+                match action {
+                    SavepointAction::Set if savepoints.len() == MAX_SAVEPOINTS => {
+                        return Err(Error::new(
+                            Kind::TooLarge,
+                            format!("a transaction can have {MAX_SAVEPOINTS} savepoints"),
+                        ));
+                    }
+                    SavepointAction::Set => {
+                        savepoints.push((name.clone(), Arc::new(Mark(work, now.clone(), lasting.clone()))))
+                    }
+                    SavepointAction::Release => savepoints.truncate(position?),
+                    SavepointAction::RollBack => savepoints.truncate(position? + 1),
+                }
+                let target = savepoints
+                    .last()
+                    .filter(|_| action == SavepointAction::RollBack)
+                    .map(|(_, target)| target.clone());
+                target.inspect(|target| (*now, *lasting) = (target.1.clone(), target.2.clone()))
+            };
+            if let Some(target) = target {
+                transaction.roll_back_to(&target.0).await;
+            }
+            Ok(())
+        }))
     }
 
     /// The transaction is over afterwards, even if it fails to commit.
@@ -88,7 +195,7 @@ impl Planner {
                 if !commits {
                     session.roll_back().await;
                 }
-                let Some(transaction) = session.leave_transaction() else { return Ok(()) };
+                let Some(transaction) = session.leave_transaction(true) else { return Ok(()) };
                 let mut outcome = Ok(());
                 for deferred in transaction
                     .commit(&activity)

@@ -48,7 +48,7 @@ impl Planner {
     pub(super) fn assigned(&mut self, field: &NestedField, written: &Argument) -> Result<ScalarValue> {
         let assign = Conversion::Assign(field.name.clone(), sql_type(&field.field_type));
         Ok(ScalarValue::try_from_array(
-            &assign.apply(&self.constant(written)?.to_array()?).at(written.position)?,
+            &assign.apply(&self.constant(written)?.to_array()?, None).at(written.position)?,
             0,
         )?)
     }

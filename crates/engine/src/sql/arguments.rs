@@ -31,7 +31,8 @@ impl Planner {
 
     fn expression(&mut self, expr: &ast::Expr, schema: &DFSchema) -> Result<Expr> {
         self.count_parameters(expr);
-        let provider = Context { state: &self.datafusion, tables: &Tables::new(), target: &[] };
+        let provider =
+            Context { state: &self.datafusion, tables: &Tables::new(), functions: &[], target: &[] };
         let planned =
             SqlToRel::new(&provider).sql_to_expr(expr.clone(), schema, &mut self.planner_context())?;
         let values = self.parameter_values(self.parameters.as_deref().unwrap_or_default())?;

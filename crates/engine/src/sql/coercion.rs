@@ -12,7 +12,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::scalar::ScalarValue;
 
 use super::convert::with_seconds;
-use super::{Conversion, arithmetic, membership, nulls, subqueries};
+use super::{Conversion, arithmetic, membership, nulls, sizes, subqueries, zones};
 
 #[derive(Debug)]
 pub(crate) struct ExactCasts;
@@ -22,13 +22,13 @@ impl AnalyzerRule for ExactCasts {
         "exact_casts"
     }
 
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
         let rewritten = plan.transform_up_with_subqueries(|plan| {
             let (names, schema) = (NamePreserver::new(&plan), merge_schema(&plan.inputs()));
             let is_filter = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
             let mended = plan.map_expressions(|expr| {
                 let name = names.save(&expr);
-                Ok(mend(expr, &schema)?
+                Ok(mend(expr, &schema, zones::zone_in(options))?
                     .transform_data(|expr| expr.transform_up(subqueries::make_sound))?
                     .transform_data(|expr| membership::with_nulls(expr, &schema, is_filter))?
                     .update_data(|expr| name.restore(expr)))
@@ -40,7 +40,7 @@ impl AnalyzerRule for ExactCasts {
     }
 }
 
-pub(super) fn mend(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+pub(super) fn mend(expr: Expr, schema: &DFSchema, zone: Option<&str>) -> Result<Transformed<Expr>> {
     expr.transform_down(|mut expr| {
         let changed = match &mut expr {
             Expr::Cast(cast) if needs_care(cast, schema) => {
@@ -71,7 +71,9 @@ pub(super) fn mend(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         };
         Ok(Transformed::new_transformed(expr, changed))
     })?
-    .transform_data(|expr| expr.transform_up(|expr| nulls::keep(expr, schema)))
+    .transform_data(|expr| expr.transform_up(|expr| nulls::keep(expr, schema)))?
+    .transform_data(|expr| expr.transform_up(|expr| sizes::bound(expr, schema)))?
+    .transform_data(|expr| zones::localise(expr, schema, zone))
 }
 
 /// Arrow would give the time in UTC. That is right only where AT TIME ZONE has placed a time that had no zone.

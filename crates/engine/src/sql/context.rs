@@ -32,6 +32,8 @@ pub(super) type Tables = HashMap<TableReference, Arc<dyn TableProvider>>;
 pub(super) struct Context<'a> {
     pub state: &'a SessionState,
     pub tables: &'a Tables,
+    /// Those of Postgres that the statement uses.
+    pub functions: &'a [Arc<ScalarUDF>],
     /// The columns that the statement writes to.
     pub target: &'a [NestedFieldRef],
 }
@@ -43,7 +45,14 @@ pub(crate) fn simplify(state: &SessionState, expr: Expr, schema: &DFSchema) -> R
         .with_config_options(state.config_options().clone())
         .with_query_execution_start_time(state.execution_props().query_execution_start_time);
     let simplifier = ExprSimplifier::new(context.build());
-    simplifier.simplify(super::coercion::mend(simplifier.coerce(expr, schema)?, schema)?.data)
+    simplifier.simplify(
+        super::coercion::mend(
+            simplifier.coerce(expr, schema)?,
+            schema,
+            super::zone_in(state.config_options()),
+        )?
+        .data,
+    )
 }
 
 impl ContextProvider for Context<'_> {
@@ -87,7 +96,10 @@ impl ContextProvider for Context<'_> {
             }
             (_, Some(column)) => Conversion::Default(write_default(column).ok()?),
             _ if name == UUID_FUNCTION => Conversion::Uuid,
-            _ => return self.state.scalar_functions().get(name).cloned(),
+            _ => {
+                let own = self.functions.iter().find(|function| function.name() == name);
+                return own.or(self.state.scalar_functions().get(name)).cloned();
+            }
         };
         Some(conversion.function().into())
     }
@@ -158,6 +170,8 @@ impl TypePlanner for IcebergTypes {
             Custom(name, _) if name.to_string().eq_ignore_ascii_case("timestamptz_ns") => {
                 DataType::Timestamp(TimeUnit::Nanosecond, Some("+00:00".into()))
             }
+            Custom(name, _) if let Some(kind) = crate::postgres::type_named(name) => kind,
+            JSON | JSONB => DataType::Utf8,
             _ => return Ok(None),
         };
         Ok(Some(kind.into_nullable_field_ref()))

@@ -21,6 +21,7 @@ use datafusion::scalar::ScalarValue;
 use iceberg::spec::NestedField;
 use itertools::Itertools;
 
+use super::zones::{converting, zone_in};
 use crate::error::{Error, Kind, Result};
 use crate::plan::type_name;
 
@@ -67,12 +68,13 @@ impl Conversion {
         Function { name, conversion: self, signature: Signature::any(1, Volatility::Immutable) }.into()
     }
 
-    pub fn apply(&self, array: &ArrayRef) -> Result<ArrayRef> {
+    /// `zone` is the session's, unless that is UTC.
+    pub fn apply(&self, array: &ArrayRef, zone: Option<&str>) -> Result<ArrayRef> {
         match self {
-            Self::Assign(column, to) => assign(array, to).map_err(|cause| {
+            Self::Assign(column, to) => converting(array, to, zone, assign).map_err(|cause| {
                 Error::new(cause.kind, format!("cannot write to column \"{column}\": {cause}"))
             }),
-            Self::Cast(to) => cast_exactly(array, to),
+            Self::Cast(to) => converting(array, to, zone, cast_exactly),
             Self::Default(value) => Ok(value.to_array_of_size(array.len())?),
             Self::Uuid => {
                 let canonical = |text: &str| {
@@ -118,10 +120,11 @@ impl ScalarUDFImpl for Function {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue, DataFusionError> {
+        let zone = zone_in(&call.config_options);
         Ok(match &call.args[0] {
-            ColumnarValue::Array(array) => self.conversion.apply(array)?.into(),
+            ColumnarValue::Array(array) => self.conversion.apply(array, zone)?.into(),
             ColumnarValue::Scalar(value) => {
-                ScalarValue::try_from_array(&self.conversion.apply(&value.to_array()?)?, 0)?.into()
+                ScalarValue::try_from_array(&self.conversion.apply(&value.to_array()?, zone)?, 0)?.into()
             }
         })
     }

@@ -13,12 +13,15 @@ mod literals;
 mod membership;
 mod nodes;
 mod nulls;
+mod origin;
 mod relations;
+mod sizes;
 mod subqueries;
 mod twins;
 mod values;
 mod versions;
 mod views;
+mod zones;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -38,8 +41,10 @@ pub(crate) use coercion::ExactCasts;
 pub(crate) use context::simplify;
 pub(crate) use convert::{Conversion, write_default};
 pub(crate) use nodes::{ident, is_default, qualifier, table_alias, table_factor};
+pub(crate) use origin::origin;
 pub(crate) use relations::CHANGED_TABLE;
 pub(crate) use versions::instant_type;
+pub(crate) use zones::{UTC, in_zone, zone_in};
 
 use crate::error::{Error, Kind, Result};
 use crate::plan::Planner;
@@ -61,6 +66,24 @@ fn has_parameters(expr: &ast::Expr) -> bool {
         parameter_index(expr).map_or(ControlFlow::Continue(()), ControlFlow::Break)
     })
     .is_break()
+}
+
+/// DataFusion infers nothing from `a = ANY($1)`. Returns the query with `a = $1` there, and those parameters.
+fn with_scalar_parameters(query: &Query) -> (Query, Vec<String>) {
+    let (mut scalar, mut lists) = (query.clone(), Vec::new());
+    let _ = ast::visit_expressions_mut(&mut scalar, |expr| {
+        if let ast::Expr::AnyOp { left, right, .. } | ast::Expr::AllOp { left, right, .. } = expr
+            && parameter_index(right).is_some()
+        {
+            lists.push(right.to_string());
+            *expr =
+                ast::Expr::BinaryOp { left: left.clone(), op: ast::BinaryOperator::Eq, right: right.clone() };
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    lists.sort();
+    lists.dedup();
+    (scalar, lists)
 }
 
 impl Planner {
@@ -105,15 +128,23 @@ impl Planner {
             ));
         }
         let cast = |(value, kind): (&ScalarValue, &Option<DataType>)| {
-            kind.as_ref().map_or(Ok(value.clone()), |kind| value.cast_to(kind))
+            Ok(match (kind, zone_in(self.datafusion.config_options())) {
+                (None, _) => value.clone(),
+                (Some(kind), None) => value.cast_to(kind)?,
+                (Some(kind), zone) => ScalarValue::try_from_array(
+                    &Conversion::Cast(kind.clone()).apply(&value.to_array()?, zone)?,
+                    0,
+                )?,
+            })
         };
-        Ok(values.iter().zip(&self.parameter_types).map(cast).collect::<Result<_, _>>()?)
+        values.iter().zip(&self.parameter_types).map(cast).collect()
     }
 
     /// `target` has the columns that the query's rows are written to, if they are.
     pub(crate) async fn query(&mut self, query: &Query, target: &[NestedFieldRef]) -> Result<LogicalPlan> {
         let mut query = query.clone();
         self.count_parameters(&query);
+        let functions = self.read_as_postgres(&mut query).await?;
         let (tables, hidden) = self.resolve_relations(&mut query).await?;
         joins::make_sound(&mut query)?;
         hidden.leave_out_of_wildcards(&mut query)?;
@@ -136,19 +167,24 @@ impl Planner {
                 }
             }
         }
-        let build = |this: &Self| {
-            let provider = Context { state: &this.datafusion, tables: &tables, target };
+        let build = |this: &Self, query: &Query| {
+            let provider =
+                Context { state: &this.datafusion, tables: &tables, functions: &functions, target };
             let statement = ast::Statement::Query(query.clone().into());
             SqlToRel::new(&provider)
                 .sql_statement_to_plan_with_context(statement, &mut this.planner_context())
         };
         if self.parameter_types.contains(&None) {
-            self.settle_parameter_types(
-                &query,
-                build(self).and_then(|plan| plan.get_parameter_types()).unwrap_or_default(),
-            );
+            let (scalar, lists) = with_scalar_parameters(&query);
+            let mut implied =
+                build(self, &scalar).and_then(|plan| plan.get_parameter_types()).unwrap_or_default();
+            for name in lists {
+                let item = implied.remove(&name).flatten().unwrap_or(DataType::Utf8);
+                implied.insert(name, Some(DataType::new_list(item, true)));
+            }
+            self.settle_parameter_types(&query, implied);
         }
-        let plan = match (build(self)?, &self.parameters) {
+        let plan = match (build(self, &query)?, &self.parameters) {
             (plan, None) => return Ok(plan),
             (plan, Some(_)) if self.parameter_types.is_empty() => plan,
             (plan, Some(values)) => plan.with_param_values(self.parameter_values(values)?)?,

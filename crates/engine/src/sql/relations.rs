@@ -21,6 +21,7 @@ use super::aliases::{self, Alias, Requalify, is_same, last_word};
 use super::context::Tables;
 use super::hidden::{self, Hidden};
 use super::{qualifier, table_alias};
+use crate::Role;
 use crate::error::{At, Error, Kind, Result, did_you_mean};
 use crate::names::name_in;
 use crate::plan::Planner;
@@ -89,7 +90,10 @@ impl Planner {
         let (cte_names, taken) = walk(query, |factor| factors.push(factor.clone()));
         let mut relations = Vec::new();
         for factor in &mut factors {
-            relations.push(self.relation(factor, &cte_names).await?);
+            let role = std::mem::replace(&mut self.role, Role::Reader);
+            let relation = self.relation(factor, &cte_names).await;
+            self.role = role;
+            relations.push(relation?);
         }
         let hidden_columns = hidden::named(query, &self.schemas);
         let unaliased = factors.iter().zip(&relations).filter(|(factor, _)| own_alias(factor).is_none());
@@ -215,6 +219,9 @@ impl Planner {
             }
             _ => {}
         }
+        if let Some(table) = self.system_table(&written)? {
+            return Ok(Some((Relation::Derived(table), written)));
+        }
         let found = match (self.versioned_table(&written).await, view_in(&written)) {
             (Err(error), Some((view, name))) if error.kind == Kind::NoSuchTable => {
                 let table = self
@@ -289,15 +296,16 @@ impl Planner {
                 Relation::Derived(Arc::new(MetadataTable { view, table: Some(table) }))
             }
             None => {
-                let (catalog, environment) = (
-                    self.session.state().defaults.catalog.clone(),
-                    self.session.engine.0.environment.clone(),
-                );
+                let (catalog, environment) =
+                    (self.session.defaults().catalog, self.session.engine.0.environment.clone());
                 let name = TableName {
                     namespace: Namespace(vec![SCAN_FUNCTION.into()]),
                     name: Location::new(text).file_name().into(),
                 };
-                let table = Table::at_location(name, Location::new(text), catalog, environment).await?;
+                self.session.require_location(&Location::new(text)).await?;
+                let storage = self.session.fenced(catalog.storage().await?);
+                let table =
+                    Table::at_location(name, Location::new(text), catalog, &storage, environment).await?;
                 self.schemas.push(table.schema().clone());
                 Relation::Other(table)
             }

@@ -22,6 +22,7 @@ const MAX_NESTING: usize = 16;
 impl Planner {
     pub(super) async fn view(&mut self, name: &Name) -> Result<Option<Arc<dyn TableProvider>>> {
         let Some((catalog, found)) = self.session.find_view(name).await? else { return Ok(None) };
+        self.session.require(crate::Role::Reader, &*catalog, &found.namespace)?;
         let Some(mut view) = catalog.load_view(&found).await? else { return Ok(None) };
         let full = format!("{}.{found}", catalog.name());
         if self.open_views.contains(&full) || self.open_views.len() == MAX_NESTING {
@@ -44,7 +45,11 @@ impl Planner {
                     return Ok(Some(Arc::new(ViewTable::new(plan, None))));
                 }
                 Err(cause) => {
-                    let kind = if cause.kind == Kind::Io { Kind::Io } else { Kind::Unsupported };
+                    let kind = if matches!(cause.kind, Kind::Io | Kind::Forbidden) {
+                        cause.kind
+                    } else {
+                        Kind::Unsupported
+                    };
                     failure = Error::new(
                         kind,
                         format!("view {found}, in the {} dialect, cannot be read: {cause}", query.dialect),

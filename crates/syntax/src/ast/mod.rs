@@ -3,6 +3,7 @@
 mod maintenance;
 mod name;
 mod rows;
+mod session;
 mod table;
 
 use sqlparser::ast::{Expr, Query};
@@ -10,6 +11,7 @@ use sqlparser::ast::{Expr, Query};
 pub use self::maintenance::*;
 pub use self::name::{Ident, Name};
 pub use self::rows::*;
+pub use self::session::*;
 pub use self::table::*;
 use crate::Position;
 
@@ -35,6 +37,8 @@ pub enum Statement {
         if_exists: bool,
     },
     CreateTable(Box<CreateTable>),
+    /// One that is not unique, on this table. Iceberg has none, and clients ask for them unbidden.
+    CreateIndex(Name),
     DropTable {
         name: Name,
         if_exists: bool,
@@ -62,6 +66,8 @@ pub enum Statement {
     Set {
         name: Located<String>,
         value: String,
+        /// It lasts until the transaction ends.
+        is_local: bool,
     },
     /// `None` is `RESET ALL`.
     Reset(Option<Located<String>>),
@@ -70,6 +76,23 @@ pub enum Statement {
     },
     Commit,
     Rollback,
+    Savepoint(SavepointAction, Ident),
+    DeclareCursor {
+        name: Ident,
+        /// It outlives the transaction.
+        is_held: bool,
+        query: Box<Query>,
+    },
+    /// FETCH, or MOVE if it `skips`. Without a count it takes all that is left.
+    Fetch {
+        cursor: Ident,
+        count: Option<u64>,
+        skips: bool,
+    },
+    /// `None` is `CLOSE ALL`.
+    CloseCursor(Option<Ident>),
+    CopyOut(Box<Query>, CopyLayout),
+    Assert(Box<Assert>),
     /// `None` is `DEALLOCATE ALL`.
     Deallocate(Option<Ident>),
     /// `all` is false for `DISCARD PLANS`, `SEQUENCES` and `TEMP`.

@@ -176,3 +176,13 @@ pub(super) fn property_key(cursor: &mut Cursor) -> Result<Located<String>> {
     }
     Ok(key)
 }
+
+pub(super) fn index(cursor: &mut Cursor) -> Result<Statement> {
+    cursor.eat("IF NOT EXISTS");
+    if !cursor.at("ON") {
+        cursor.ident("the name of the index")?;
+    }
+    cursor.expect("ON")?;
+    let table = cursor.name("a table name")?;
+    cursor.parenthesized(|cursor| cursor.ident("a column name")).map(|_| Statement::CreateIndex(table))
+}

@@ -35,7 +35,11 @@ impl Cursor {
                 position(semicolon.span.start),
             ));
         }
-        let mut cursor = Self { tokens: check_depth(tokens)?, index: 0, time_travel: Vec::new() };
+        let mut cursor = Self {
+            tokens: check_depth(crate::tokens::without_qualified_operators(tokens))?,
+            index: 0,
+            time_travel: Vec::new(),
+        };
         cursor.time_travel = travel::find(&mut cursor);
         Ok(cursor)
     }

@@ -14,6 +14,7 @@ mod query;
 mod refs;
 mod rows;
 mod session;
+mod transfer;
 mod travel;
 mod types;
 
@@ -22,7 +23,7 @@ use sqlparser::tokenizer::Token;
 use self::cursor::Cursor;
 pub use self::embedded::{parse_expression, parse_name, parse_sort_order, parse_strategy, parse_view};
 pub use self::travel::take_version;
-use crate::ast::Statement;
+use crate::ast::{SavepointAction, Statement};
 use crate::error::{ErrorKind, Result, SyntaxError};
 
 type Rule = fn(&mut Cursor) -> Result<Statement>;
@@ -31,12 +32,17 @@ type Rule = fn(&mut Cursor) -> Result<Statement>;
 const STATEMENTS: &[(&str, Rule)] = &[
     ("ABORT", session::rollback),
     ("ALTER", alter::alter),
+    ("ASSERT", transfer::assert),
     ("BEGIN", session::begin),
     ("CALL", call::call),
     ("CHECK TABLE", maintenance::check_table),
+    ("CLOSE", transfer::close),
     ("COMMIT", session::commit),
+    ("COPY", transfer::copy),
+    ("CREATE INDEX", create::index),
     ("CREATE", create::create),
     ("DEALLOCATE", session::deallocate),
+    ("DECLARE", transfer::declare),
     ("DELETE", |cursor| rows::delete(cursor, None)),
     ("DESC", session::describe),
     ("DESCRIBE", session::describe),
@@ -44,16 +50,21 @@ const STATEMENTS: &[(&str, Rule)] = &[
     ("DROP", create::drop),
     ("END", session::commit),
     ("EXPLAIN", explain),
+    ("FETCH", |cursor| transfer::fetch(cursor, false)),
     ("INSERT", |cursor| rows::insert(cursor, None)),
     ("MERGE", |cursor| merge::merge(cursor, None)),
+    ("MOVE", |cursor| transfer::fetch(cursor, true)),
     ("OPTIMIZE", optimize::optimize),
+    ("RELEASE", |cursor| session::savepoint(cursor, SavepointAction::Release)),
     ("RESET", session::reset),
     ("ROLLBACK TABLE", maintenance::rollback_table),
     ("ROLLBACK", session::rollback),
+    ("SAVEPOINT", |cursor| session::savepoint(cursor, SavepointAction::Set)),
     ("SET", session::set),
     ("SHOW", session::show),
     ("START TRANSACTION", session::begin),
     ("TRUNCATE", rows::truncate),
+    ("UNLISTEN", session::unlisten),
     ("UPDATE", |cursor| rows::update(cursor, None)),
     ("USE", session::use_name),
     ("VACUUM", maintenance::vacuum),
@@ -61,9 +72,8 @@ const STATEMENTS: &[(&str, Rule)] = &[
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[&str] = &[
-    "ANALYZE", "ASSERT", "CLOSE", "COMMENT ON", "COPY INTO", "COPY", "DECLARE", "DO", "EXECUTE", "FETCH",
-    "GRANT", "LISTEN", "LOCK", "MAINTAIN", "MOVE", "NOTIFY", "PREPARE", "REFRESH", "RELEASE", "REVOKE",
-    "SAVEPOINT", "UNLISTEN",
+    "ANALYZE", "COMMENT ON", "COPY INTO", "DO", "EXECUTE", "GRANT", "LISTEN", "LOCK", "MAINTAIN", "NOTIFY",
+    "PREPARE", "REFRESH", "REVOKE",
 ];
 
 /// Parses one statement, with or without its semicolon. Positions are relative to `text`.

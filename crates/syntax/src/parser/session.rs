@@ -4,7 +4,7 @@ use sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
 use super::query;
-use crate::ast::{Located, Name, Show, Statement};
+use crate::ast::{Located, Name, SavepointAction, Show, Statement};
 use crate::error::Result;
 
 /// The settings that Postgres also spells as keywords.
@@ -78,9 +78,17 @@ fn setting(cursor: &mut Cursor) -> Result<Located<String>> {
 }
 
 pub(super) fn set(cursor: &mut Cursor) -> Result<Statement> {
-    cursor.refuse("SET", &["LOCAL", "ROLE", "SESSION AUTHORIZATION", "CONSTRAINTS"])?;
-    cursor.eat_any(&["SESSION CHARACTERISTICS AS", "SESSION"]);
-    cursor.refuse("SET", &["TRANSACTION READ ONLY", "TRANSACTION READ WRITE", "TRANSACTION SNAPSHOT"])?;
+    let is_local = cursor.eat("LOCAL") || cursor.at("TRANSACTION");
+    cursor.refuse("SET", &["ROLE", "SESSION AUTHORIZATION", "CONSTRAINTS", "TRANSACTION SNAPSHOT"])?;
+    let scope = if cursor.eat("SESSION CHARACTERISTICS AS") { "default_" } else { "" };
+    cursor.eat("SESSION");
+    let position = cursor.position();
+    if let Some(value) =
+        cursor.eat_from(&[("TRANSACTION READ ONLY", "on"), ("TRANSACTION READ WRITE", "off")])
+    {
+        let name = Located { value: format!("{scope}transaction_read_only"), position };
+        return Ok(Statement::Set { name, value: value.into(), is_local });
+    }
     let name = setting(cursor)?;
     let _ = cursor.eat_token(&Token::Eq) || cursor.eat("TO");
     if cursor.eat("DEFAULT") || (name.value == "timezone" && cursor.eat("LOCAL")) {
@@ -90,7 +98,7 @@ pub(super) fn set(cursor: &mut Cursor) -> Result<Statement> {
         Some(level) => level.to_lowercase(),
         None => cursor.list(|cursor| cursor.text("a value"))?.join(", "),
     };
-    Ok(Statement::Set { name, value })
+    Ok(Statement::Set { name, value, is_local })
 }
 
 pub(super) fn reset(cursor: &mut Cursor) -> Result<Statement> {
@@ -123,14 +131,30 @@ pub(super) fn commit(cursor: &mut Cursor) -> Result<Statement> {
 }
 
 pub(super) fn rollback(cursor: &mut Cursor) -> Result<Statement> {
+    cursor.eat_any(&["WORK", "TRANSACTION"]);
+    if cursor.eat("TO") {
+        return savepoint(cursor, SavepointAction::RollBack);
+    }
     transaction_end(cursor, "ROLLBACK").map(|()| Statement::Rollback)
 }
 
 fn transaction_end(cursor: &mut Cursor, statement: &str) -> Result<()> {
     cursor.eat_any(&["WORK", "TRANSACTION"]);
-    cursor.refuse(statement, &["AND CHAIN", "PREPARED", "TO SAVEPOINT", "TO"])?;
+    cursor.refuse(statement, &["AND CHAIN", "PREPARED"])?;
     cursor.eat("AND NO CHAIN");
     Ok(())
+}
+
+pub(super) fn savepoint(cursor: &mut Cursor, action: SavepointAction) -> Result<Statement> {
+    if cursor.peek(1) != &Token::EOF {
+        cursor.eat("SAVEPOINT");
+    }
+    Ok(Statement::Savepoint(action, cursor.ident("the name of a savepoint")?))
+}
+
+/// Pools send it to clean a connection. Nothing can listen, so like DISCARD TEMP it has nothing to do.
+pub(super) fn unlisten(cursor: &mut Cursor) -> Result<Statement> {
+    cursor.expect_token(&Token::Mul).map(|()| Statement::Discard { all: false })
 }
 
 pub(super) fn deallocate(cursor: &mut Cursor) -> Result<Statement> {

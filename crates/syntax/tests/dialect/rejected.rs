@@ -33,7 +33,7 @@ fn what_is_not_supported_is_refused_by_name() {
         ("SELECT 1 UNION SELECT a INTO u FROM t", "SELECT INTO"),
         ("WITH c AS (DELETE FROM t) SELECT 1", "DELETE"),
         ("WITH c AS (INSERT INTO t VALUES (1)) SELECT 1", "INSERT inside a query"),
-        ("ROLLBACK TO SAVEPOINT s", "SAVEPOINT"),
+        ("FETCH BACKWARD 1 FROM c", "BACKWARD"),
         ("MAINTAIN TABLE t", "MAINTAIN"),
         ("COPY INTO t FROM 'f'", "COPY INTO"),
         ("INSERT INTO t VALUES (1) ON CONFLICT DO NOTHING", "ON CONFLICT"),

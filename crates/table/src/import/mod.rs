@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bergsql_catalog::{Catalog, Change, TableName, TableState};
-use bergsql_storage::Location;
+use bergsql_storage::{Location, Storage};
 use iceberg::TableUpdate;
 
 pub use files::Import;
@@ -30,9 +30,9 @@ impl Table {
         name: TableName,
         mut location: Location,
         catalog: Arc<dyn Catalog>,
+        storage: &Arc<dyn Storage>,
         environment: Environment,
     ) -> Result<Self> {
-        let storage = &catalog.storage().await?;
         if !location.file_name().ends_with(".json") && !location.file_name().ends_with(".json.gz") {
             let hint = location.join("metadata/version-hint.text");
             // Below a local file nothing can even be looked for.

@@ -25,6 +25,15 @@ impl Visitor for HashMap<Location, Doomed> {
     }
 }
 
+impl Table {
+    /// Every file that its metadata names, in any snapshot.
+    pub async fn named_files(&self) -> Result<impl Iterator<Item = Location> + use<>> {
+        let mut named = HashMap::new();
+        Walk::default().more(self, &mut named, &Activity::default()).await?;
+        Ok(named.into_keys())
+    }
+}
+
 impl Purge {
     pub async fn plan(table: &Table, neighbours: &Neighbours, activity: &Activity) -> Result<Self> {
         table.check_owns_files("purge")?;

@@ -122,13 +122,14 @@ impl Table {
         let own = own.filter(|_| is_spread && !root.is_inside(&location)).map(String::from).collect_vec();
         let partition =
             partition.filter(|_| !is_spread || is("write.object-storage.partitioned-paths", true));
-        let path = own
-            .into_iter()
-            .rev()
-            .chain(partition)
-            .map(|folder| folder + "/")
-            .chain([prefix.into()])
-            .collect();
+        let folders: String = own.into_iter().rev().chain(partition).map(|folder| folder + "/").collect();
+        // Without partition folders, the random part ends in the file's name.
+        let joint = match is_spread {
+            true if folders.is_empty() && !is("write.object-storage.partitioned-paths", true) => "-",
+            true => "/",
+            false => "",
+        };
+        let path = [joint, &folders, prefix].concat();
         Destination { storage: staging.clone(), root, is_spread, prefix: path }
     }
 }

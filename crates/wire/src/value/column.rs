@@ -5,13 +5,14 @@
 
 use std::fmt::{self, Write};
 
+use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, DurationMicrosecondType, Float32Type, Float64Type, Int16Type,
-    Int32Type, Int64Type, IntervalMonthDayNanoType, Time64MicrosecondType, TimeUnit,
-    TimestampMicrosecondType,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, DurationMicrosecondType, Float32Type,
+    Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType, Time64MicrosecondType, TimeUnit,
+    TimestampMicrosecondType, UInt32Type,
 };
 use arrow::error::ArrowError;
 use bytes::{BufMut, BytesMut};
@@ -32,10 +33,10 @@ pub(super) struct Column {
 }
 
 impl Column {
-    pub(super) fn new(array: &ArrayRef, postgres_type: &Type, format: Format) -> Result<Self> {
+    pub(super) fn new(array: &ArrayRef, postgres_type: &Type, format: Format, zone: Tz) -> Result<Self> {
         let writer = match types::element(postgres_type) {
-            Some(element) => list(array, element, format)?,
-            None => scalar(array, postgres_type, format)?,
+            Some(element) => list(array, element, format, zone)?,
+            None => scalar(array, postgres_type, format, zone)?,
         };
         Ok(Self { nulls: array.logical_nulls(), writer, postgres_type: postgres_type.clone() })
     }
@@ -47,7 +48,7 @@ impl Column {
     /// The value after its length, or -1 for a null.
     pub(super) fn write_field(&self, row: usize, out: &mut BytesMut) -> Result<()> {
         let start = out.len();
-        out.put_i32(-1);
+        out.extend_from_slice(&(-1_i32).to_be_bytes());
         if !self.is_null(row) {
             let length =
                 (self.writer)(row, out).ok().and_then(|()| i32::try_from(out.len() - start - 4).ok());
@@ -71,7 +72,7 @@ fn plain_type(data_type: &DataType) -> &DataType {
     }
 }
 
-fn scalar(array: &ArrayRef, postgres_type: &Type, format: Format) -> Result<Writer> {
+fn scalar(array: &ArrayRef, postgres_type: &Type, format: Format, zone: Tz) -> Result<Writer> {
     let array = &cast(array, plain_type(array.data_type()))?;
     match *postgres_type {
         Type::BOOL => {
@@ -79,9 +80,10 @@ fn scalar(array: &ArrayRef, postgres_type: &Type, format: Format) -> Result<Writ
             let forms = if format == Format::Text { *b"ft" } else { [0, 1] };
             Ok(Box::new(move |row, out| put(out, [forms[usize::from(values.value(row))]])))
         }
-        Type::INT2 => primitive::<Int16Type, _>(array, format, text::plain, |n| Some(n.to_be_bytes())),
-        Type::INT4 => primitive::<Int32Type, _>(array, format, text::plain, |n| Some(n.to_be_bytes())),
-        Type::INT8 => primitive::<Int64Type, _>(array, format, text::plain, |n| Some(n.to_be_bytes())),
+        Type::INT2 => primitive::<Int16Type, _>(array, format, text::integer, |n| Some(n.to_be_bytes())),
+        Type::INT4 => primitive::<Int32Type, _>(array, format, text::integer, |n| Some(n.to_be_bytes())),
+        Type::INT8 => primitive::<Int64Type, _>(array, format, text::integer, |n| Some(n.to_be_bytes())),
+        Type::OID => primitive::<UInt32Type, _>(array, format, text::integer, |n| Some(n.to_be_bytes())),
         Type::FLOAT4 => primitive::<Float32Type, _>(array, format, text::float, |x| Some(x.to_be_bytes())),
         Type::FLOAT8 => primitive::<Float64Type, _>(array, format, text::float, |x| Some(x.to_be_bytes())),
         Type::DATE => primitive::<Date32Type, _>(array, format, text::date, |days| {
@@ -90,24 +92,32 @@ fn scalar(array: &ArrayRef, postgres_type: &Type, format: Format) -> Result<Writ
         Type::TIME => {
             primitive::<Time64MicrosecondType, _>(array, format, text::time, |t| Some(t.to_be_bytes()))
         }
-        Type::TIMESTAMP | Type::TIMESTAMPTZ => timestamp(array, format),
+        Type::TIMESTAMP => timestamp(array, format, None),
+        Type::TIMESTAMPTZ => timestamp(array, format, Some(zone)),
         Type::INTERVAL => interval(array, format),
         Type::BYTEA => bytes(array, format),
         Type::NUMERIC if format == Format::Binary => strings(array, numeric::encode),
+        Type::NUMERIC if let DataType::Decimal128(_, scale @ 0..) = *array.data_type() => {
+            let values = array.as_primitive::<Decimal128Type>().values().clone();
+            Ok(Box::new(move |row, out| text::decimal(values[row], scale as usize, out)))
+        }
+        Type::UUID if format == Format::Binary => {
+            strings(array, |text, out| put(out, uuid::Uuid::try_parse(text).or(Err(fmt::Error))?))
+        }
         Type::JSON => strings(&json::to_strings(array)?, |json, out| put(out, json)),
         _ => strings(array, |string, out| put(out, string)),
     }
 }
 
 fn put(out: &mut BytesMut, bytes: impl AsRef<[u8]>) -> fmt::Result {
-    out.put_slice(bytes.as_ref());
+    out.extend_from_slice(bytes.as_ref());
     Ok(())
 }
 
 fn primitive<T: ArrowPrimitiveType, const BYTES: usize>(
     array: &dyn Array,
     format: Format,
-    text: fn(T::Native, &mut BytesMut) -> fmt::Result,
+    text: impl Fn(T::Native, &mut BytesMut) -> fmt::Result + Send + Sync + 'static,
     binary: fn(T::Native) -> Option<[u8; BYTES]>,
 ) -> Result<Writer> {
     let values = cast(array, &T::DATA_TYPE)?.as_primitive::<T>().values().clone();
@@ -117,8 +127,11 @@ fn primitive<T: ArrowPrimitiveType, const BYTES: usize>(
     })
 }
 
-fn strings(array: &dyn Array, write: fn(&str, &mut BytesMut) -> fmt::Result) -> Result<Writer> {
-    let values = cast(array, &DataType::Utf8View)?.as_string_view().clone();
+fn strings(
+    array: &dyn Array,
+    write: impl Fn(&str, &mut BytesMut) -> fmt::Result + Send + Sync + 'static,
+) -> Result<Writer> {
+    let values = cast(array, &DataType::Utf8)?.as_string::<i32>().clone();
     Ok(Box::new(move |row, out| write(values.value(row), out)))
 }
 
@@ -131,11 +144,9 @@ fn bytes(array: &dyn Array, format: Format) -> Result<Writer> {
     Ok(Box::new(move |row, out| write(values.value(row), out)))
 }
 
-/// Arrow holds a timestamp with a zone as UTC, and UTC is what we send; so casting the zone away changes
-/// nothing.
-fn timestamp(array: &dyn Array, format: Format) -> Result<Writer> {
-    let is_zoned = matches!(array.data_type(), DataType::Timestamp(_, Some(_)));
-    let text = if is_zoned { text::timestamptz } else { text::timestamp };
+/// Arrow holds a timestamp with a zone as UTC, so casting the zone away changes nothing.
+fn timestamp(array: &dyn Array, format: Format, zone: Option<Tz>) -> Result<Writer> {
+    let text = move |micros, out: &mut BytesMut| text::timestamp(micros, zone, out);
     primitive::<TimestampMicrosecondType, _>(array, format, text, |micros| {
         micros.checked_sub(EPOCH_MICROS).map(i64::to_be_bytes)
     })
@@ -162,13 +173,13 @@ fn interval(array: &dyn Array, format: Format) -> Result<Writer> {
     }))
 }
 
-fn list(array: &dyn Array, element: &Type, format: Format) -> Result<Writer> {
+fn list(array: &dyn Array, element: &Type, format: Format, zone: Tz) -> Result<Writer> {
     let list_type = match plain_type(array.data_type()) {
         DataType::LargeList(item) | DataType::FixedSizeList(item, _) => DataType::List(item.clone()),
         other => other.clone(),
     };
     let lists: ListArray = cast(array, &list_type)?.as_list().clone();
-    let items = Column::new(lists.values(), element, format)?;
+    let items = Column::new(lists.values(), element, format, zone)?;
     Ok(Box::new(move |row, out| {
         let rows = lists.value_offsets()[row] as usize..lists.value_offsets()[row + 1] as usize;
         match format {

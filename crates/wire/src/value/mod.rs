@@ -9,11 +9,12 @@ pub(crate) mod types;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
+use arrow::array::timezone::Tz;
 use arrow::datatypes::Schema;
-use bytes::BytesMut;
-use pgwire::api::Type;
+use bergsql_engine::PostgresType;
+use bytes::{BufMut, BytesMut};
 use pgwire::messages::PgWireBackendMessage as Reply;
-use pgwire::messages::data::{DataRow, FieldDescription, NoData, RowDescription};
+use pgwire::messages::data::{FieldDescription, NoData, RowDescription};
 
 use self::column::Column;
 use crate::failure::{Failure, Result, c_string, sqlstate};
@@ -49,7 +50,7 @@ impl Format {
 #[derive(Clone)]
 struct Field {
     name: String,
-    postgres_type: Type,
+    postgres_type: PostgresType,
     format: Format,
 }
 
@@ -66,7 +67,7 @@ impl Columns {
         }
         let fields = schema.fields().iter().map(|field| Field {
             name: c_string(field.name()),
-            postgres_type: types::to_postgres(field.data_type()),
+            postgres_type: PostgresType::of(field),
             format: Format::Text,
         });
         Ok(Self(Some(fields.collect())))
@@ -74,6 +75,10 @@ impl Columns {
 
     fn fields(&self) -> &[Field] {
         self.0.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.fields().iter().map(|field| &*field.name)
     }
 
     pub(crate) fn with_formats(&self, codes: &[i16]) -> Result<Self> {
@@ -88,26 +93,32 @@ impl Columns {
     pub(crate) fn can_carry(&self, actual: &Self) -> bool {
         let mut pairs = self.fields().iter().zip(actual.fields());
         self.fields().len() == actual.fields().len()
-            && pairs.all(|(expected, actual)| expected.postgres_type == actual.postgres_type)
+            && pairs.all(|(expected, actual)| expected.postgres_type.oid == actual.postgres_type.oid)
     }
 
     pub(crate) fn description(&self) -> Reply {
         let Some(fields) = &self.0 else { return Reply::NoData(NoData::new()) };
         let describe = |field: &Field| {
-            let (oid, size) = (field.postgres_type.oid(), types::size(&field.postgres_type));
-            FieldDescription::new(field.name.clone(), 0, 0, oid, size, -1, field.format as i16)
+            let kind = field.postgres_type;
+            FieldDescription::new(
+                field.name.clone(),
+                0,
+                0,
+                kind.oid,
+                kind.size(),
+                kind.modifier,
+                field.format as i16,
+            )
         };
         Reply::RowDescription(RowDescription::new(fields.iter().map(describe).collect()))
     }
 
-    pub(crate) fn rows(&self, batch: &RecordBatch) -> Result<Rows> {
+    pub(crate) fn rows(&self, batch: &RecordBatch, zone: Tz) -> Result<Rows> {
         let columns = self.fields().iter().zip(batch.columns());
-        let columns = columns.map(|(field, array)| Column::new(array, &field.postgres_type, field.format));
-        Ok(Rows {
-            columns: columns.collect::<std::result::Result<_, _>>()?,
-            rows: 0..batch.num_rows(),
-            buffer: BytesMut::new(),
-        })
+        let columns = columns.map(|(field, array)| {
+            Column::new(array, &types::to_postgres(field.postgres_type), field.format, zone)
+        });
+        Ok(Rows { columns: columns.collect::<std::result::Result<_, _>>()?, left: 0..batch.num_rows() })
     }
 }
 
@@ -115,20 +126,36 @@ impl Columns {
 #[derive(Default)]
 pub(crate) struct Rows {
     columns: Vec<Column>,
-    rows: Range<usize>,
-    buffer: BytesMut,
+    pub(crate) left: Range<usize>,
 }
 
-impl Iterator for Rows {
-    type Item = Result<DataRow>;
-
-    fn next(&mut self) -> Option<Result<DataRow>> {
-        let row = self.rows.next()?;
-        let written = self.columns.iter().try_for_each(|column| column.write_field(row, &mut self.buffer));
-        Some(
-            written
-                .map(|()| DataRow::new(self.buffer.split(), self.columns.len() as i16))
-                .map_err(Failure::from),
-        )
+impl Rows {
+    pub(crate) fn width(&self) -> usize {
+        self.columns.len()
     }
+
+    pub(crate) fn write_field(&self, row: usize, column: usize, out: &mut BytesMut) -> Result<()> {
+        Ok(self.columns[column].write_field(row, out)?)
+    }
+
+    /// After their number.
+    pub(crate) fn write_fields(&self, row: usize, out: &mut BytesMut) -> Result<()> {
+        out.put_i16(self.width() as i16);
+        Ok(self.columns.iter().try_for_each(|column| column.write_field(row, out))?)
+    }
+}
+
+/// Writes a whole message of the protocol, or nothing.
+pub(crate) fn message(
+    kind: u8,
+    out: &mut BytesMut,
+    body: impl FnOnce(&mut BytesMut) -> Result<()>,
+) -> Result<()> {
+    let start = out.len();
+    out.extend_from_slice(&[kind, 0, 0, 0, 0]);
+    let too_long = |_| Failure::new(sqlstate::TOO_LARGE, "a row of the result is larger than 2 GiB");
+    let length = body(out).and_then(|()| i32::try_from(out.len() - start - 1).map_err(too_long));
+    let length = length.inspect_err(|_| out.truncate(start))?;
+    out[start + 1..start + 5].copy_from_slice(&length.to_be_bytes());
+    Ok(())
 }

@@ -17,8 +17,9 @@ pub(crate) fn decode(
     postgres_type: &Type,
     format: Format,
     bytes: Option<&[u8]>,
+    zone: &str,
 ) -> Result<ScalarValue> {
-    value(postgres_type, format, bytes).ok_or_else(|| {
+    value(postgres_type, format, bytes, zone).ok_or_else(|| {
         let (code, shown) = match format {
             Format::Text => (
                 sqlstate::INVALID_TEXT,
@@ -30,22 +31,25 @@ pub(crate) fn decode(
     })
 }
 
-fn value(postgres_type: &Type, format: Format, bytes: Option<&[u8]>) -> Option<ScalarValue> {
+fn value(postgres_type: &Type, format: Format, bytes: Option<&[u8]>, zone: &str) -> Option<ScalarValue> {
     let Some(bytes) = bytes else { return ScalarValue::try_from(types::to_arrow(postgres_type)).ok() };
     match (types::element(postgres_type), format) {
-        (None, Format::Text) => from_text(postgres_type, str::from_utf8(bytes).ok()?),
+        (None, Format::Text) => from_text(postgres_type, str::from_utf8(bytes).ok()?, zone),
         (None, Format::Binary) => from_binary(postgres_type, bytes),
         (Some(element), Format::Text) => {
             let items = text_items(str::from_utf8(bytes).ok()?)?;
-            list(element, items.iter().map(|item| value(element, format, item.as_deref().map(str::as_bytes))))
+            list(
+                element,
+                items.iter().map(|item| value(element, format, item.as_deref().map(str::as_bytes), zone)),
+            )
         }
         (Some(element), Format::Binary) => {
-            list(element, binary_items(bytes)?.into_iter().map(|item| value(element, format, item)))
+            list(element, binary_items(bytes)?.into_iter().map(|item| value(element, format, item, zone)))
         }
     }
 }
 
-fn from_text(postgres_type: &Type, text: &str) -> Option<ScalarValue> {
+fn from_text(postgres_type: &Type, text: &str, zone: &str) -> Option<ScalarValue> {
     match (postgres_type, types::to_arrow(postgres_type)) {
         (&Type::UUID, _) => Some(Uuid::try_parse(text.trim()).ok()?.to_string().into()),
         (_, DataType::Utf8) => Some(text.into()),
@@ -54,6 +58,12 @@ fn from_text(postgres_type: &Type, text: &str) -> Option<ScalarValue> {
         (&Type::INTERVAL, _) => {
             let interval = parse_interval_month_day_nano(&spell_out_clock(text.trim())).ok()?;
             Some(ScalarValue::IntervalMonthDayNano(Some(interval)))
+        }
+        (&Type::TIMESTAMPTZ, DataType::Timestamp(unit, utc)) => {
+            let local =
+                cast(&StringArray::from(vec![text.trim()]), &DataType::Timestamp(unit, Some(zone.into())))
+                    .ok()?;
+            ScalarValue::try_from_array(&cast(&local, &DataType::Timestamp(unit, utc)).ok()?, 0).ok()
         }
         (_, data_type) => {
             let parsed = cast(&StringArray::from(vec![text.trim()]), &data_type).ok()?;
@@ -84,6 +94,7 @@ fn from_binary(postgres_type: &Type, bytes: &[u8]) -> Option<ScalarValue> {
         Type::BOOL => (u8::from_be_bytes(bytes.try_into().ok()?) != 0).into(),
         Type::INT2 => i16::from_be_bytes(bytes.try_into().ok()?).into(),
         Type::INT4 => int4()?.into(),
+        Type::OID => u32::from_be_bytes(bytes.try_into().ok()?).into(),
         Type::INT8 => int8()?.into(),
         Type::FLOAT4 => f32::from_be_bytes(bytes.try_into().ok()?).into(),
         Type::FLOAT8 => f64::from_be_bytes(bytes.try_into().ok()?).into(),
@@ -100,7 +111,7 @@ fn from_binary(postgres_type: &Type, bytes: &[u8]) -> Option<ScalarValue> {
                 (rest.get_i64().checked_mul(1000)?, rest.get_i32(), rest.get_i32());
             ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano { months, days, nanoseconds }))
         }
-        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::JSON => {
+        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::CHAR | Type::JSON => {
             str::from_utf8(bytes).ok()?.into()
         }
         _ => return None,

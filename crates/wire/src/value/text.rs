@@ -1,12 +1,38 @@
-//! The text format of results, with `DateStyle` ISO, `IntervalStyle` postgres and `TimeZone` UTC.
+//! The text format of results, with `DateStyle` ISO and `IntervalStyle` postgres.
 
 use std::fmt::{self, Display, LowerExp, Write};
 
+use arrow::array::timezone::Tz;
 use bytes::{BufMut, BytesMut};
-use chrono::{DateTime, Datelike, NaiveDate, Timelike};
+use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone, Timelike};
 
-pub(super) fn plain(value: impl Display, out: &mut BytesMut) -> fmt::Result {
-    write!(out, "{value}")
+pub(super) fn integer(value: impl itoa::Integer, out: &mut BytesMut) -> fmt::Result {
+    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+    Ok(())
+}
+
+pub(super) fn decimal(unscaled: i128, scale: usize, out: &mut BytesMut) -> fmt::Result {
+    let mut buffer = itoa::Buffer::new();
+    // Dividing 128 bits is slow, and few values need it.
+    let digits = match u64::try_from(unscaled.unsigned_abs()) {
+        Ok(small) => buffer.format(small),
+        Err(_) => buffer.format(unscaled.unsigned_abs()),
+    };
+    let (whole, fraction) = digits.as_bytes().split_at(digits.len().saturating_sub(scale));
+    if unscaled < 0 {
+        out.extend_from_slice(b"-");
+    }
+    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    if scale > 0 {
+        out.extend_from_slice(b".");
+        (fraction.len()..scale).for_each(|_| out.extend_from_slice(b"0"));
+        out.extend_from_slice(fraction);
+    }
+    Ok(())
+}
+
+fn two_digits(value: u32) -> [u8; 2] {
+    [b'0' + (value / 10 % 10) as u8, b'0' + (value % 10) as u8]
 }
 
 pub(crate) fn non_finite(value: f64) -> Option<&'static str> {
@@ -43,15 +69,24 @@ fn with_date(
     rest: impl Fn(&mut BytesMut) -> fmt::Result,
 ) -> fmt::Result {
     let (is_common_era, year) = date.year_ce();
-    write!(out, "{year:04}-{:02}-{:02}", date.month(), date.day())?;
+    if year > 9999 {
+        integer(year / 10_000, out)?;
+    }
+    let [[a, b], [c, d], [e, f], [g, h]] = [year / 100, year, date.month(), date.day()].map(two_digits);
+    out.extend_from_slice(&[a, b, c, d, b'-', e, f, b'-', g, h]);
     rest(out)?;
-    out.write_str(if is_common_era { "" } else { " BC" })
+    if is_common_era { Ok(()) } else { out.write_str(" BC") }
 }
 
 /// Also the clock part of an interval, where hours go beyond 24. The sign is the caller's to write.
 pub(super) fn time(micros: i64, out: &mut BytesMut) -> fmt::Result {
     let (seconds, mut fraction) = (micros.unsigned_abs() / 1_000_000, micros.unsigned_abs() % 1_000_000);
-    write!(out, "{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)?;
+    if seconds >= 100 * 3600 {
+        integer(seconds / 3600 / 100, out)?;
+    }
+    let [[a, b], [c, d], [e, f]] =
+        [seconds / 3600 % 100, seconds / 60 % 60, seconds % 60].map(|part| two_digits(part as u32));
+    out.extend_from_slice(&[a, b, b':', c, d, b':', e, f]);
     if fraction == 0 {
         return Ok(());
     }
@@ -62,21 +97,21 @@ pub(super) fn time(micros: i64, out: &mut BytesMut) -> fmt::Result {
     write!(out, ".{fraction:0digits$}")
 }
 
-pub(super) fn timestamp(micros: i64, out: &mut BytesMut) -> fmt::Result {
-    instant(micros, "", out)
-}
-
-pub(super) fn timestamptz(micros: i64, out: &mut BytesMut) -> fmt::Result {
-    instant(micros, "+00", out)
-}
-
-fn instant(micros: i64, zone: &str, out: &mut BytesMut) -> fmt::Result {
-    let instant = DateTime::from_timestamp_micros(micros).ok_or(fmt::Error)?;
-    let of_day = i64::from(instant.num_seconds_from_midnight()) * 1_000_000 + micros.rem_euclid(1_000_000);
-    with_date(instant.date_naive(), out, |out| {
+/// With a zone, the time there and its offset.
+pub(super) fn timestamp(micros: i64, zone: Option<Tz>, out: &mut BytesMut) -> fmt::Result {
+    let instant = DateTime::from_timestamp_micros(micros).ok_or(fmt::Error)?.naive_utc();
+    let offset = zone.map(|zone| zone.offset_from_utc_datetime(&instant).fix());
+    let local =
+        offset.map_or(Some(instant), |offset| instant.checked_add_offset(offset)).ok_or(fmt::Error)?;
+    with_date(local.date(), out, |out| {
         out.write_char(' ')?;
-        time(of_day, out)?;
-        out.write_str(zone)
+        time(i64::from(local.num_seconds_from_midnight()) * 1_000_000 + micros.rem_euclid(1_000_000), out)?;
+        let Some(east) = offset.map(|offset| offset.local_minus_utc()) else { return Ok(()) };
+        out.write_char(if east < 0 { '-' } else { '+' })?;
+        time(i64::from(east) * 1_000_000, out)?;
+        // Minutes and seconds are shown only where an offset has them.
+        out.truncate(out.len() - 3 * (usize::from(east % 60 == 0) + usize::from(east % 3600 == 0)));
+        Ok(())
     })
 }
 

@@ -5,6 +5,7 @@ use bergsql_table::Table;
 use bergsql_table::import::Import;
 use bergsql_table::inspect::Columns;
 use datafusion::arrow::array::RecordBatch;
+use futures::{StreamExt, TryStreamExt};
 
 use super::{Arguments, Procedure};
 use crate::error::{Error, Kind, Result};
@@ -62,10 +63,24 @@ impl Planner {
         if let Some((_, existing)) = self.session.find_table(&name).await? {
             return Err(bergsql_catalog::Error::TableExists(existing).into());
         }
-        let (catalog, name) = self.session.new_table(&name).await?;
-        let found =
-            Table::at_location(name, file.clone(), catalog, self.session.engine.0.environment.clone())
-                .await?;
+        let (catalog, name) = self.new_table(&name).await?;
+        self.session.require_location(&file).await?;
+        let (storage, environment) = (catalog.storage().await?, self.session.engine.0.environment.clone());
+        let mut found = Table::at_location(
+            name,
+            file.clone(),
+            catalog,
+            &self.session.fenced(storage.clone()),
+            environment,
+        )
+        .await?;
+        // From now on the table is read, and once adopted also cleaned, without the fence.
+        if self.session.presence.user.is_some() {
+            for location in found.named_files().await?.chain(found.state.folders()) {
+                self.session.require_location(&location).await?;
+            }
+        }
+        found.state.storage = storage;
         let (table, activity) = (found.to_register(&self.transaction).await?, self.activity.clone());
         if arguments.call.dry_run {
             return Ok(preview::step(
@@ -109,6 +124,8 @@ impl Planner {
             source.value = path.value.clone();
         }
         let (folder, filter) = (absolute(&source)?, self.entries(&mut arguments, "partition_filter")?);
+        self.session.require_location(&folder).await?;
+        let session = self.session.clone();
         let (only, checks) = (
             self.texts(filter)?,
             self.flag("check_duplicate_files", &arguments.take("check_duplicate_files"))?,
@@ -119,6 +136,17 @@ impl Planner {
             Vec::new(),
             reporting.schema(),
             move |_| async move {
+                // A link in the folder may lead out of it.
+                let mut pages = table
+                    .state
+                    .storage
+                    .list(&folder, None)
+                    .take_while(|_| std::future::ready(session.presence.user.is_some()));
+                while let Some(page) = pages.try_next().await.map_err(bergsql_table::Error::from)? {
+                    for link in page.iter().filter(|file| file.is_link) {
+                        session.require_location(&link.location).await?;
+                    }
+                }
                 let import = Import::plan(&table, &folder, &only, &activity).await?;
                 if matches!(reporting, Reporting::DryRun) {
                     let line = |file: &bergsql_table::write::NewFile| {

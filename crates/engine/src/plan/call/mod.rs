@@ -46,6 +46,12 @@ fn find(call: &Call) -> Result<&'static Procedure> {
         })
 }
 
+pub(super) fn is_maintenance(call: &Call) -> bool {
+    let is_sparks =
+        spark::PROCEDURES.iter().any(|procedure| procedure.name.eq_ignore_ascii_case(&call.procedure.value));
+    is_sparks || matches!(call.caller, Caller::Table { .. })
+}
+
 impl Planner {
     pub(super) fn describe_call(&mut self, call: &Call) -> Result<SchemaRef> {
         call.arguments.iter().for_each(|(_, argument)| self.count_parameters(&argument.value));

@@ -91,8 +91,10 @@ impl Planner {
 
     async fn dimension(&mut self, arguments: &mut Arguments<'_>) -> Result<Dimension> {
         let names = (self.table_name(arguments, "source")?, self.table_name(arguments, "target")?);
-        let ((source, _), (target, _)) =
-            (self.versioned_table(&names.0).await?, self.versioned_table(&names.1).await?);
+        let role = std::mem::replace(&mut self.role, crate::Role::Reader);
+        let source = self.versioned_table(&names.0).await;
+        self.role = role;
+        let ((source, _), (target, _)) = (source?, self.versioned_table(&names.1).await?);
         let mut lists = Vec::new();
         for list in ["on", "track_cols"] {
             let mut columns = Vec::new();

@@ -119,7 +119,7 @@ impl Planner {
             self.retention(&table, &mut arguments)?,
             self.count("retain_last", &arguments.take("retain_last"))?,
         );
-        let floor = self.session.state().settings.get(EXPIRY_FLOOR)?;
+        let floor = self.session.settings().get(EXPIRY_FLOOR)?;
         if milliseconds(&floor.as_str().into()).is_none_or(|floor| floor > age) {
             return Err(Error::new(
                 Kind::InvalidOption,
@@ -133,7 +133,7 @@ impl Planner {
     async fn trino_remove_orphans(&mut self, mut arguments: Arguments<'_>) -> Result<Physical> {
         let table = self.unfiltered_table(&mut arguments).await?;
         let ((age, older_than), floor) =
-            (self.retention(&table, &mut arguments)?, self.session.state().settings.get(ORPHAN_FLOOR)?);
+            (self.retention(&table, &mut arguments)?, self.session.settings().get(ORPHAN_FLOOR)?);
         let allow_recent = milliseconds(&floor.into()).is_some_and(|floor| floor <= age);
         let options = orphans::Options { older_than: Some(older_than), allow_recent, ..Default::default() };
         self.orphans(table, options, Reporting::new(arguments.call.dry_run, vacuum::orphans_result), None)

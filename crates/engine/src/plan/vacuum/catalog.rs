@@ -83,8 +83,9 @@ impl Sweep {
 
 impl Planner {
     pub(in crate::plan) async fn vacuum_catalog(&mut self, vacuum: &VacuumCatalog) -> Result<Physical> {
-        let default = self.session.state().defaults.catalog.clone();
+        let default = self.session.defaults().catalog;
         let catalog = vacuum.catalog.as_ref().map_or(Ok(default), |name| self.session.catalog(name))?;
+        self.session.require(crate::Role::Admin, &*catalog, &Default::default())?;
         let mut tables = self.session.all_tables(&*catalog).await?;
         for name in &vacuum.exclude {
             let (_, excluded) = self.existing(&self.session.within(&catalog, name.clone())).await?;
