@@ -83,6 +83,16 @@ class Bergsql:
             timeout=TIMEOUT_SECONDS,
         )
 
+    def start(self, *arguments: str) -> subprocess.Popen[str]:
+        """The caller reads its standard error, and ends it."""
+        return subprocess.Popen(
+            self._command(*arguments),
+            env=self._environment(),
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
     def sql_and_peak_memory(self, statement: str) -> tuple[list[dict[str, Any]], int]:
         """Runs the statement, and returns its rows and the process's peak resident bytes."""
         # A child of this process would report our own peak as its starting value.
