@@ -15,7 +15,7 @@ pub use crate::commit::Reads;
 use crate::commit::{Delta, Edit, Producer};
 use crate::deletes::{Granularity, Resolver};
 use crate::manifest::{DataFile, Entry};
-use crate::write::{NewFile, PARTITIONS_PER_THREAD, Run, Target};
+use crate::write::{NewFile, Run, Target};
 use crate::{Activity, Error, Inventory, LiveFile, Result, Staging, Table, Unit};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -240,7 +240,7 @@ async fn copy(
     let run = |job| async { pool::spawn(job).await? };
     stream::iter(jobs)
         .map(run)
-        .buffer_unordered(PARTITIONS_PER_THREAD * pool::threads())
+        .buffer_unordered(table.partitions_at_once())
         .boxed()
         .try_concat()
         .await

@@ -15,7 +15,6 @@ use roaring::RoaringTreemap;
 
 use super::vector;
 use crate::manifest::{Content, DataFile};
-use crate::write::PARTITIONS_PER_THREAD;
 use crate::{Result, Staging, Table};
 
 const BATCH_ROWS: usize = 8192;
@@ -71,7 +70,7 @@ impl Table {
         };
         stream::iter(groups)
             .map(write)
-            .buffer_unordered(PARTITIONS_PER_THREAD * pool::threads())
+            .buffer_unordered(self.partitions_at_once())
             .boxed()
             .try_concat()
             .await

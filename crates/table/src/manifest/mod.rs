@@ -13,8 +13,8 @@ mod write;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use bergsql_datafile::pool;
 use bergsql_storage::Location;
+use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use iceberg::spec::Snapshot;
 
@@ -30,6 +30,8 @@ use crate::{Error, Result, Table};
 
 /// Small metadata files are read this many at a time.
 pub const PARALLEL_READS: usize = 32;
+/// From a store, more manifests than that are read at once if they come to no more than this.
+const BYTES_AHEAD: i64 = 32 << 20;
 
 /// Decoding one this small takes less time than handing it to another thread.
 const SMALL_MANIFEST_BYTES: usize = 16 << 10;
@@ -62,6 +64,14 @@ fn entries_in(content: &[u8], manifest: &Manifest, partitioning: &Partitioning) 
     read::decode_manifest(content, manifest, partitioning).map_err(damaged)
 }
 
+/// Not on the pool, where a query would wait behind every rewrite.
+async fn decoded<T: Send + 'static>(content: Bytes, decode: impl FnOnce(&[u8]) -> T + Send + 'static) -> Result<T> {
+    if content.len() < SMALL_MANIFEST_BYTES {
+        return Ok(decode(&content));
+    }
+    Ok(tokio::task::spawn_blocking(move || decode(&content)).await?)
+}
+
 impl Table {
     pub(crate) async fn manifests_of(&self, snapshot: &Snapshot) -> Result<Vec<Manifest>> {
         if let Some(paths) = bergsql_catalog::inline_manifests(snapshot.manifest_list()) {
@@ -76,7 +86,7 @@ impl Table {
         let location = Location::new(snapshot.manifest_list());
         let content = self.state.storage.read(&location).await?;
         let damaged = |cause| Error::Damaged { what: "manifest list", location: location.clone(), cause };
-        let mut manifests = pool::run(move || list::decode_list(&content)).await.map_err(damaged)?;
+        let mut manifests = decoded(content, list::decode_list).await?.map_err(damaged)?;
 
         // A list cut between two blocks is still valid Avro. Only the snapshot's own total can tell.
         let stated = stated_data_files(snapshot);
@@ -110,9 +120,8 @@ impl Table {
     pub(crate) async fn read_entries(&self, manifest: &Manifest) -> Result<Vec<Entry>> {
         let partitioning = Partitioning::of_spec(self.metadata(), manifest.spec_id)?;
         let content = self.state.storage.read(&manifest.location).await?;
-        let (is_small, manifest) = (content.len() < SMALL_MANIFEST_BYTES, manifest.clone());
-        let decode = move || entries_in(&content, &manifest, &partitioning);
-        if is_small { decode() } else { pool::run(decode).await }
+        let manifest = manifest.clone();
+        decoded(content, move |content| entries_in(content, &manifest, &partitioning)).await?
     }
 
     /// The live entries of each of `manifests`, in order.
@@ -131,6 +140,8 @@ impl Table {
             cache().insert(manifest.key(), entries.clone());
             Ok((manifest, entries))
         };
-        stream::iter(manifests).map(read).buffered(PARALLEL_READS).boxed()
+        let largest = manifests.iter().map(|manifest| manifest.length).max().unwrap_or(0).max(1);
+        let most = 4 * self.state.metadata_folder().reads_at_once();
+        stream::iter(manifests).map(read).buffered(((BYTES_AHEAD / largest) as usize).clamp(PARALLEL_READS, most)).boxed()
     }
 }

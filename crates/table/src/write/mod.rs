@@ -97,6 +97,11 @@ impl Table {
         })
     }
 
+    /// Of small ones. On a store each spends most of its time waiting.
+    pub(crate) fn partitions_at_once(&self) -> usize {
+        (PARTITIONS_PER_THREAD * pool::threads()).max(self.state.data_folder().reads_at_once() / 2)
+    }
+
     pub(crate) fn destination(
         &self,
         partitioning: &Partitioning,
