@@ -39,8 +39,8 @@ jobs:
           GIT_URL: ${{ vars.BERGSQL_GIT_URL }}
           COMMIT: ${{ vars.BERGSQL_COMMIT }}
         run: |
-          rustup toolchain install 1.95 --profile minimal
-          cargo +1.95 install --locked --git "$GIT_URL" --rev "$COMMIT" bergsql
+          rustup toolchain install 1.100 --profile minimal
+          cargo +1.100 install --locked --git "$GIT_URL" --rev "$COMMIT" bergsql
 
       # Saved now, so that an unhealthy table does not cost the build.
       - if: steps.cache.outputs.cache-hit != 'true'

@@ -238,10 +238,5 @@ async fn copy(
         });
     }
     let run = |job| async { pool::spawn(job).await? };
-    stream::iter(jobs)
-        .map(run)
-        .buffer_unordered(table.partitions_at_once())
-        .boxed()
-        .try_concat()
-        .await
+    stream::iter(jobs).map(run).buffer_unordered(table.partitions_at_once()).boxed().try_concat().await
 }

@@ -81,13 +81,15 @@ impl Job {
 
     /// Small groups are rewritten side by side, and a large one has the machine to itself.
     pub fn rewrite(&self, tally: Arc<Tally>) -> BoxStream<'static, Result<Rewritten>> {
-        let (usual, slots) = (PARTITIONS_PER_THREAD * pool::threads(), self.target.table.partitions_at_once());
+        let (usual, slots) =
+            (PARTITIONS_PER_THREAD * pool::threads(), self.target.table.partitions_at_once());
         let compactor = self.target.compactor(self.plan.inputs().map(|input| input.live_rows()).sum(), tally);
         let (free, deadline, clock) =
             (Arc::new(Semaphore::new(slots)), self.deadline, self.target.table.environment.clock.clone());
         let admitted = stream::iter(self.plan.groups.clone()).then(move |group| {
             let per_slot = if group.method.moves_rows() { SORT_BYTES_PER_SLOT } else { MERGE_BYTES_PER_SLOT };
-            let needed = (group.files().bytes / (per_slot * usual as u64 / slots as u64)).clamp(1, slots as u64) as u32;
+            let needed = (group.files().bytes / (per_slot * usual as u64 / slots as u64))
+                .clamp(1, slots as u64) as u32;
             let admission = free.clone().acquire_many_owned(needed);
             async move { (group, admission.await) }
         });

@@ -68,12 +68,7 @@ impl Table {
             let task = pool::spawn(write_file(group, format.clone(), destination));
             async { task.await? }
         };
-        stream::iter(groups)
-            .map(write)
-            .buffer_unordered(self.partitions_at_once())
-            .boxed()
-            .try_concat()
-            .await
+        stream::iter(groups).map(write).buffer_unordered(self.partitions_at_once()).boxed().try_concat().await
     }
 
     /// Whole paths as bounds let readers tell which data files a delete file is for.

@@ -65,7 +65,10 @@ fn entries_in(content: &[u8], manifest: &Manifest, partitioning: &Partitioning) 
 }
 
 /// Not on the pool, where a query would wait behind every rewrite.
-async fn decoded<T: Send + 'static>(content: Bytes, decode: impl FnOnce(&[u8]) -> T + Send + 'static) -> Result<T> {
+async fn decoded<T: Send + 'static>(
+    content: Bytes,
+    decode: impl FnOnce(&[u8]) -> T + Send + 'static,
+) -> Result<T> {
     if content.len() < SMALL_MANIFEST_BYTES {
         return Ok(decode(&content));
     }
@@ -142,6 +145,9 @@ impl Table {
         };
         let largest = manifests.iter().map(|manifest| manifest.length).max().unwrap_or(0).max(1);
         let most = 4 * self.state.metadata_folder().reads_at_once();
-        stream::iter(manifests).map(read).buffered(((BYTES_AHEAD / largest) as usize).clamp(PARALLEL_READS, most)).boxed()
+        stream::iter(manifests)
+            .map(read)
+            .buffered(((BYTES_AHEAD / largest) as usize).clamp(PARALLEL_READS, most))
+            .boxed()
     }
 }

@@ -75,7 +75,8 @@ impl<'a> Writer<'a> {
         &mut self,
         OpenPartition { partition, encoder, mut series, bytes }: OpenPartition,
     ) -> Result<()> {
-        let is_full = |finishing: &VecDeque<(usize, _)>| match finishing.iter().map(|(bytes, _)| bytes).sum() {
+        let is_full = |finishing: &VecDeque<(usize, _)>| match finishing.iter().map(|(bytes, _)| bytes).sum()
+        {
             0..SMALL_PARTITIONS_BYTES => finishing.len() >= self.target.table.partitions_at_once(),
             _ => finishing.len() >= PARTITIONS_PER_THREAD * pool::threads(),
         };
@@ -87,14 +88,17 @@ impl<'a> Writer<'a> {
         let Target { table, partitioning, clustering, .. } = self.target;
         let spec_id = partitioning.spec_id;
         let sort_order_id = clustering.as_ref().and_then(|clustering| clustering.id_in(table.metadata()));
-        self.finishing.push_back((bytes, pool::spawn(async move {
-            for row_group in encoder.finish().await? {
-                series.append(row_group, Some(0)).await?;
-            }
-            let describe =
-                |written| NewFile { written, spec_id, partition: partition.clone(), sort_order_id };
-            Ok(series.finish().await?.into_iter().map(describe).collect())
-        })));
+        self.finishing.push_back((
+            bytes,
+            pool::spawn(async move {
+                for row_group in encoder.finish().await? {
+                    series.append(row_group, Some(0)).await?;
+                }
+                let describe =
+                    |written| NewFile { written, spec_id, partition: partition.clone(), sort_order_id };
+                Ok(series.finish().await?.into_iter().map(describe).collect())
+            }),
+        ));
         Ok(())
     }
 }
