@@ -71,7 +71,7 @@ class _Relay:
             _until_closed(self._requests, client, server)
             answers.join()
 
-    def _requests(self, link: "_Link") -> None:
+    def _requests(self, link: _Link) -> None:
         while head := link.read_head():
             if CHUNKED.search(head):
                 raise ValueError("the proxy cannot find the end of a chunked request")
@@ -86,7 +86,7 @@ class _Relay:
                 link.deliver(count)
                 left -= count
 
-    def _answers(self, link: "_Link") -> None:
+    def _answers(self, link: _Link) -> None:
         while count := link.take(PIPE_BYTES):
             with self.lock:
                 self.traffic.received += count

@@ -59,8 +59,8 @@ class Column:
 
     name: str
     kind: str
-    children: list["Column"] = field(default_factory=list)
-    parent: "Column | None" = None
+    children: list[Column] = field(default_factory=list)
+    parent: Column | None = None
 
     def __post_init__(self) -> None:
         for child in self.children:
@@ -75,7 +75,7 @@ class Column:
         """Whether an expression can name it, as it cannot what is in a list or map."""
         return not self.parent or (self.parent.kind == "STRUCT" and self.parent.is_addressable)
 
-    def walk(self) -> Iterator["Column"]:
+    def walk(self) -> Iterator[Column]:
         yield self
         for child in self.children:
             yield from child.walk()

@@ -44,7 +44,8 @@ READS = [
     "SELECT count(*) FROM LAKE.DB.T",
     'SELECT _file FROM "lake"."db"."t"',
     "WITH w AS (SELECT * FROM db.t) SELECT * FROM w",
-    "WITH RECURSIVE w AS (SELECT id FROM db.t UNION ALL SELECT id FROM w WHERE false) SELECT * FROM w",
+    "WITH RECURSIVE w AS (SELECT id FROM db.t UNION ALL SELECT id FROM w WHERE false)"
+    " SELECT * FROM w",
     "SELECT (SELECT max(id) FROM db.t)",
     "SELECT 1 WHERE EXISTS (SELECT 1 FROM db.t)",
     "SELECT 1 UNION SELECT id FROM db.t",

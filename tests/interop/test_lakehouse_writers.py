@@ -55,7 +55,7 @@ def append_each(catalog, ids):
             try:
                 catalog.load_table("db.t").append(events([id_]))
                 break
-            except (CommitFailedException, ValidationException, OSError, ResourceNotFoundError):
+            except CommitFailedException, ValidationException, OSError, ResourceNotFoundError:
                 if not attempts_left:
                     raise
 

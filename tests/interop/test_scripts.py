@@ -159,7 +159,7 @@ def test_a_dry_run_plans_maintenance_and_only_notes_a_false_assertion(lake):
     )
     result = lake.bergsql.run("--dry-run", "-c", "ASSERT false AS 'unwell'; SELECT 'after'")
     assert (result.returncode, "after" in result.stdout) == (0, True)
-    assert [line for line in result.stderr.splitlines() if "unwell" in line][0].startswith("NOTICE")
+    assert "NOTICE: assertion failed: unwell" in result.stderr
 
 
 def test_a_dry_run_only_reads_from_a_rest_catalog_and_s3(rest_s3_lake, tmp_path):

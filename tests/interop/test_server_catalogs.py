@@ -38,7 +38,9 @@ def test_a_view_needs_a_reader_of_itself_and_of_its_tables(rest_lake, tmp_path):
     scan = f"SELECT id FROM iceberg_scan('{lake.table().metadata_location}')"
     define(lake, "reports.scanned", trino=scan)
     users = user("views", reader=["lake.reports"]) + user("tables", reader=["lake.db"])
-    with configured(lake.bergsql, tmp_path, users + user("both", reader=["lake"])).serve() as server:
+    with configured(
+        lake.bergsql, tmp_path, users + user("both", reader=["lake"])
+    ).serve() as server:
         for name, outcome in [("views", FORBIDDEN), ("tables", FORBIDDEN), ("both", OK)]:
             with connect(server, name) as connection:
                 assert sqlstate(connection, "SELECT * FROM reports.ids") == outcome, name
@@ -50,7 +52,7 @@ def test_a_view_needs_a_reader_of_itself_and_of_its_tables(rest_lake, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        ("[user.ann]\nreader = ['*']", "ann needs a password"),
+        ("[user.ann]\nreader = ['*']", "[user.ann]: it needs a password"),
         ("[user.ann]\npassword = '${NO_SUCH_VARIABLE}'", "NO_SUCH_VARIABLE"),
         (user("ann", readers=["*"]), "unknown key readers"),
         (user("ann", reader=["lkae"]), "lkae, which is not a catalog"),

@@ -104,8 +104,9 @@ def test_a_statement_that_nests_too_deeply_is_an_error(server):
         f"CREATE TABLE db.t (a {'ARRAY<' * depth}INT{'>' * depth})",
         f"CREATE TABLE db.t (a INT{'[]' * depth})",
         f"ASSERT {'(' * depth}true{')' * depth}",
-        f"WITH w0 AS (SELECT 1){''.join(f', w{n + 1} AS (SELECT * FROM w{n})' for n in range(depth))}"
-        f" SELECT * FROM w{depth}",
+        "WITH w0 AS (SELECT 1)"
+        + "".join(f", w{n + 1} AS (SELECT * FROM w{n})" for n in range(depth))
+        + f" SELECT * FROM w{depth}",
     ]
     with connect(server) as connection:
         for statement in statements:
@@ -175,7 +176,9 @@ def test_what_outlasts_the_drain_is_cancelled_and_leaves_no_file(lake, tmp_path,
     lake.load(events([1]))
     with (
         lake.unchanged(),
-        configured(lake.bergsql, tmp_path, f"[server]\ndrain-seconds = {seconds}").serve() as server,
+        configured(
+            lake.bergsql, tmp_path, f"[server]\ndrain-seconds = {seconds}"
+        ).serve() as server,
         connect(server) as busy,
         connect(server) as open_one,
     ):

@@ -21,7 +21,9 @@ def stock(lake: Lake, folder: Path) -> Path:
     """Puts there a table that is in no catalog, and a Parquet file."""
     table = lake.load(events([1, 2]), "db.stock", location=f"file://{folder}/table")
     lake.catalog.drop_table("db.stock")
-    (folder / "table" / "metadata" / "v1.metadata.json").write_text(table.metadata.model_dump_json())
+    (folder / "table" / "metadata" / "v1.metadata.json").write_text(
+        table.metadata.model_dump_json()
+    )
     (folder / "table" / "metadata" / "version-hint.text").write_text("1")
     (folder / "files").mkdir()
     pq.write_table(events([3]), folder / "files" / "a.parquet")
@@ -167,7 +169,9 @@ def test_a_registered_table_is_no_way_to_change_files_outside(connection, landin
         assert contents(private) == before, statement
 
 
-def test_a_file_that_becomes_a_link_after_it_was_added_is_not_followed(connection, landing, private):
+def test_a_file_that_becomes_a_link_after_it_was_added_is_not_followed(
+    connection, landing, private
+):
     connection.execute(f"CALL system.add_files('db.t', '{landing}/files')")
     pq.write_table(events([6]), private / "six.parquet")
     (landing / "files" / "a.parquet").unlink()
@@ -205,7 +209,13 @@ def test_the_files_of_the_server_stay_closed_inside_a_location(lake, tmp_path, l
     password.write_text("passphrase")
     (landing / "link").symlink_to(tmp_path / "bergsql.toml")
     database = lake.warehouse / "catalog.db"
-    closed = [database, f"{database}-journal", tmp_path / "bergsql.toml", password, landing / "link"]
+    closed = [
+        database,
+        f"{database}-journal",
+        tmp_path / "bergsql.toml",
+        password,
+        landing / "link",
+    ]
     closed += [tmp_path, lake.warehouse, password.parent, password.parent / "history"]
     with serve(lake, tmp_path, tmp_path) as server, connect(server) as connection:
         for path in closed:

@@ -55,8 +55,16 @@ def test_the_end_of_a_transaction_that_wrote_is_logged(server):
         sqlstate(ann, "SELECT nothing")
         ann.execute("COMMIT")
         ann.execute("BEGIN; TRUNCATE db.t; COMMIT")
-    ends = [statement for _, _, statement in changes(server) if "TRUNCATE" not in statement]
-    assert ends == ["ROLLBACK", "ROLLBACK", "COMMIT"]
+        ann.execute("BEGIN; TRUNCATE db.t; SAVEPOINT a; ROLLBACK TO a")
+        ann.close()
+    expected = [("rolled back", "ROLLBACK")] * 2 + [("changed", "COMMIT")]
+    expected += [("rolled back", "ROLLBACK TO a"), ("rolled back", "")]
+
+    def ends() -> list[tuple[str, str]]:
+        return [(outcome, text) for outcome, _, text in changes(server) if "TRUNCATE" not in text]
+
+    wait_until(lambda: ends() == expected)
+    assert ends() == expected
 
 
 def test_a_cancelled_change_is_logged(server):
@@ -74,7 +82,10 @@ def test_no_value_reaches_the_log_at_any_level(server):
     statements = [f"UPDATE db.t SET {c} = {value}" for value in literals for c in ("kind", "id")]
     statements += ["ALTER TABLE db.t SET TBLPROPERTIES ('token' = 's3cret')"]
     statements += ['ALTER TABLE db.t SET TBLPROPERTIES ("token" = "s3cret")']
-    statements += ["CREATE TABLE db.p PARTITIONED BY (s) AS SELECT 's3cret' AS s", "DELETE 's3cret'"]
+    statements += [
+        "CREATE TABLE db.p PARTITIONED BY (s) AS SELECT 's3cret' AS s",
+        "DELETE 's3cret'",
+    ]
     with connect(server) as admin:
         for statement in statements:
             sqlstate(admin, statement)

@@ -99,7 +99,9 @@ def test_a_role_makes_its_changes(site, server, name, statements):
     ids=["reader", "stranger", "writer"],
 )
 def test_a_role_makes_no_other_change(site, server, name, statements):
-    assert site.surprises(server, name, spelt(statements + IDLE_MAINTENANCE), FORBIDDEN, False) == {}
+    assert (
+        site.surprises(server, name, spelt(statements + IDLE_MAINTENANCE), FORBIDDEN, False) == {}
+    )
 
 
 def test_a_plan_of_a_change_is_not_shown_outside_a_scope(site, server):

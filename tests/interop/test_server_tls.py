@@ -114,7 +114,10 @@ def test_with_tls_a_plaintext_login_is_refused_unless_allowed(secured):
 
 
 def test_large_results_and_cancel_requests_get_through(secured):
-    with secured().serve() as server, connect(server, sslnegotiation="direct", sslmode="require") as c:
+    with (
+        secured().serve() as server,
+        connect(server, sslnegotiation="direct", sslmode="require") as c,
+    ):
         assert column(c, "SELECT repeat('x', 5000000)") == ["x" * 5000000]
         # The older call sends its request without TLS.
         for cancel in (c.cancel_safe, c.cancel):

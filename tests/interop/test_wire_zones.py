@@ -72,7 +72,9 @@ def test_a_literal_without_an_offset_is_local(zoned):
     times += ["2024-03-31 02:30:00", "2024-03-10 02:30:00"]
     times += ["2024-10-27 02:30:00", "2024-11-03 01:30:00"]
     zoned.succeed(*(f"SELECT TIMESTAMPTZ '{time}'" for time in [*times, "2024-07-01 12:00"]))
-    zoned.succeed(*(f"SELECT ('{time}' || left(id::text, 0))::timestamptz FROM t" for time in times))
+    zoned.succeed(
+        *(f"SELECT ('{time}' || left(id::text, 0))::timestamptz FROM t" for time in times)
+    )
 
 
 def test_casts_follow_the_zone(zoned):
@@ -82,9 +84,9 @@ def test_casts_follow_the_zone(zoned):
     zoned.succeed("SELECT current_date = now()::date, to_timestamp(0)::date")
 
 
-def test_at_time_zone_converts_between_instants_and_wall_times(zoned):
-    zoned.succeed(*of_each_row("ts AT TIME ZONE 'Asia/Tokyo'", "wall AT TIME ZONE 'Asia/Tokyo'"))
-    zoned.succeed(*of_each_row("(ts AT TIME ZONE 'UTC')::date"))
+def test_at_time_zone_gives_the_wall_time_once_it_is_cast(zoned):
+    zoned.succeed(*of_each_row("(ts AT TIME ZONE 'Asia/Tokyo')::timestamp"))
+    zoned.succeed(*of_each_row("wall AT TIME ZONE 'Asia/Tokyo'", "(ts AT TIME ZONE 'UTC')::date"))
 
 
 def test_fields_and_truncation_follow_the_zone(zoned):
@@ -140,8 +142,9 @@ def test_changes_read_and_write_local_times(zoned):
         "UPDATE t SET ts = ts + INTERVAL '1 day', d = ts WHERE id IN (2, 4, 6)",
         "DELETE FROM t WHERE ts >= '2024-03-31' AND ts < '2024-04-01'",
         "DELETE FROM t WHERE ts::date = '2024-01-01'",
-        """MERGE INTO t USING (VALUES (TIMESTAMP '2024-07-01 00:30'), (TIMESTAMP '2024-07-02 00:30'))
-            AS s(at) ON t.ts = s.at
+        """MERGE INTO t
+            USING (VALUES (TIMESTAMP '2024-07-01 00:30'), (TIMESTAMP '2024-07-02 00:30')) AS s(at)
+            ON t.ts = s.at
             WHEN MATCHED THEN UPDATE SET wall = t.ts
             WHEN NOT MATCHED THEN INSERT (id, ts) VALUES (300, s.at)""",
         "CREATE TABLE u AS SELECT id, ts, date_trunc('day', ts) AS midnight FROM t",

@@ -46,7 +46,7 @@ class Postgres:
             "jdbc.password": self.password,
         }
 
-    def new_database(self) -> "Postgres":
+    def new_database(self) -> Postgres:
         name = f"catalog_{secrets.token_hex(4)}"
         with psycopg.connect(self.uri, autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")

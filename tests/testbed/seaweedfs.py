@@ -41,7 +41,7 @@ class Seaweedfs(S3):
             **self.storage_properties,
         }
 
-    def new_table_bucket(self) -> "Seaweedfs":
+    def new_table_bucket(self) -> Seaweedfs:
         """Each has a catalog of its own."""
         name = f"lake-{secrets.token_hex(4)}"
         self.boto3_client("s3tables").create_table_bucket(name=name)

@@ -19,6 +19,8 @@ def _root_session() -> SparkSession:
     os.environ.update(
         SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="localhost", PYSPARK_PYTHON=sys.executable
     )
+    if (java := CACHE / "spark-java" / "lib" / "jvm").is_dir():
+        os.environ["JAVA_HOME"] = str(java)
     logging = Path(__file__).with_name("log4j2.properties")
     return SparkSession.builder.config(
         map={

@@ -39,7 +39,7 @@ class Request:
         """The method and target, then the operation if a header names it, as Glue's does."""
         return f"{self.method} {self.target} {self.headers.get('x-amz-target', '')}".rstrip()
 
-    def with_body(self, body: bytes, headers: dict[str, str] | None = None) -> "Request":
+    def with_body(self, body: bytes, headers: dict[str, str] | None = None) -> Request:
         changed = self.headers | (headers or {}) | {"content-length": str(len(body))}
         return Request(self.method, self.target, changed, body)
 
@@ -51,7 +51,7 @@ class Response:
     headers: dict[str, str] = field(default_factory=dict)  # By lower-case name.
 
     @staticmethod
-    def of_json(value: object, status: int = 200) -> "Response":
+    def of_json(value: object, status: int = 200) -> Response:
         return Response(status, json.dumps(value).encode(), {"content-type": "application/json"})
 
 

@@ -89,7 +89,9 @@ fn apply_file(
                 if let Some(server) = &mut server {
                     server.users = users
                         .iter()
-                        .map(|(name, settings)| user(name, settings))
+                        .map(|(name, settings)| {
+                            user(name, settings).map_err(|problem| format!("[user.{name}]: {problem}"))
+                        })
                         .collect::<std::result::Result<_, _>>()?;
                 }
             }
@@ -147,13 +149,11 @@ fn user(name: &str, settings: &Value) -> std::result::Result<(User, String), Pro
             }
             None if key == "password" => password = scalar(key, value)?,
             None => {
-                return Err(format!(
-                    "unknown key {key} under [user.{name}]; the keys are password, reader, writer and admin"
-                ));
+                return Err(format!("unknown key {key}; the keys are password, reader, writer and admin"));
             }
         }
     }
-    if password.is_empty() { Err(format!("user {name} needs a password")) } else { Ok((user, password)) }
+    if password.is_empty() { Err("it needs a password".into()) } else { Ok((user, password)) }
 }
 
 /// One value is a list of one. An empty one would stand for the working folder.

@@ -51,12 +51,16 @@ impl Default for Config {
 }
 
 impl Config {
-    pub(crate) fn memory_limit(&self) -> usize {
-        self.memory_limit.unwrap_or_else(|| {
-            let mut system = sysinfo::System::new();
-            system.refresh_memory();
-            (system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory) / 2) as usize
-        })
+    pub(crate) fn memory_limit(&self) -> Result<usize> {
+        if let Some(limit) = self.memory_limit {
+            return Ok(limit);
+        }
+        let mut system = sysinfo::System::new().map_err(|cause| {
+            Error::new(Kind::Config, format!("cannot tell how much memory there is: {cause}"))
+                .with_hint("give --memory-limit".to_owned())
+        })?;
+        system.refresh_memory();
+        Ok((system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory) / 2) as usize)
     }
 
     pub(crate) async fn open_catalogs(&self) -> Result<Vec<Arc<dyn Catalog>>> {

@@ -62,7 +62,7 @@ impl Engine {
         };
         catalogs.swap(0, default);
         pool::configure(config.threads, config.favours_queries);
-        let limit = config.memory_limit();
+        let limit = config.memory_limit()?;
         let spill_folder = config.spill_dir.clone().unwrap_or_else(std::env::temp_dir);
         let unusable = |what: &str, cause| Error::new(Kind::Config, format!("cannot use {what}: {cause}"));
         for catalog in catalogs.iter_mut().filter(|_| config.dry_run) {

@@ -14,11 +14,16 @@ pub(crate) enum Kind {
     InvalidQuery,
     InvalidOption,
     InvalidData,
+    InvalidText,
+    OutOfRange,
     DivisionByZero,
     NullInRequired,
     NoSuchNamespace,
     NoSuchTable,
     NoSuchColumn,
+    NoSuchFunction,
+    AmbiguousColumn,
+    ColumnExists,
     NoSuchSetting,
     NamespaceExists,
     TableExists,
@@ -98,11 +103,16 @@ impl Error {
             Kind::InvalidQuery => "42000",
             Kind::InvalidOption => "22023",
             Kind::InvalidData => "22000",
+            Kind::InvalidText => "22P02",
+            Kind::OutOfRange => "22003",
             Kind::DivisionByZero => "22012",
             Kind::NullInRequired => "23502",
             Kind::NoSuchNamespace => "3F000",
             Kind::NoSuchTable => "42P01",
             Kind::NoSuchColumn => "42703",
+            Kind::NoSuchFunction => "42883",
+            Kind::AmbiguousColumn => "42702",
+            Kind::ColumnExists => "42701",
             Kind::NoSuchSetting => "42704",
             Kind::NamespaceExists => "42P06",
             Kind::TableExists => "42P07",
@@ -163,6 +173,7 @@ impl From<SyntaxError> for Error {
         let kind = match kind {
             ErrorKind::Syntax => Kind::Syntax,
             ErrorKind::InvalidValue => Kind::InvalidOption,
+            ErrorKind::DuplicateColumn => Kind::ColumnExists,
             ErrorKind::Unsupported => Kind::Unsupported,
         };
         Self { kind, message, hint, position, missing: None }
@@ -232,6 +243,7 @@ impl From<bergsql_table::Error> for Error {
             }
             Damaged { .. } => (Kind::Damaged, None),
             Invalid { hint, .. } => (Kind::InvalidOption, hint),
+            ColumnExists(_) => (Kind::ColumnExists, None),
             NoSuchColumn(_) => (Kind::NoSuchColumn, None),
             Unsupported(_) => (Kind::Unsupported, None),
             Conflict(_) => (Kind::Conflict, Some("nothing was changed; run the statement again".into())),
@@ -271,10 +283,16 @@ impl From<DataFusionError> for Error {
             }
             NotImplemented(message) => Self::new(Kind::Unsupported, format!("not supported: {message}")),
             // A call that fits no signature is the user's to mend, whatever came before.
-            Plan(message) => Self::new(
-                Kind::InvalidQuery,
-                message.find("No function matches").map_or(&**message, |at| &message[at..]),
-            ),
+            Plan(message)
+                if let Some(at) =
+                    message.find("No function matches").or(message.find("Invalid function")) =>
+            {
+                Self::new(Kind::NoSuchFunction, &message[at..])
+            }
+            Plan(message) => Self::new(Kind::InvalidQuery, message),
+            Execution(message) if message.contains("more than one row") => {
+                Self::new(Kind::Cardinality, message)
+            }
             Execution(message) => Self::new(Kind::InvalidData, message),
             ResourcesExhausted(message) => {
                 Self::new(Kind::OutOfMemory, message).with_hint("raise --memory-limit".to_owned())
@@ -295,12 +313,15 @@ impl From<DataFusionError> for Error {
 
 impl From<&SchemaError> for Error {
     fn from(error: &SchemaError) -> Self {
-        let SchemaError::FieldNotFound { field, valid_fields } = error else {
-            return Self::new(Kind::InvalidQuery, error);
-        };
-        let hint = did_you_mean(&field.name, valid_fields.iter().map(|column| column.name.clone()));
-        Self::new(Kind::NoSuchColumn, format!("column \"{}\" does not exist", field.flat_name()))
-            .with_hint(hint)
+        match error {
+            SchemaError::FieldNotFound { field, valid_fields } => {
+                let hint = did_you_mean(&field.name, valid_fields.iter().map(|column| column.name.clone()));
+                Self::new(Kind::NoSuchColumn, format!("column \"{}\" does not exist", field.flat_name()))
+                    .with_hint(hint)
+            }
+            SchemaError::AmbiguousReference { .. } => Self::new(Kind::AmbiguousColumn, error),
+            _ => Self::new(Kind::InvalidQuery, error),
+        }
     }
 }
 
@@ -308,6 +329,10 @@ impl From<&ArrowError> for Error {
     fn from(error: &ArrowError) -> Self {
         match error {
             ArrowError::DivideByZero => Self::new(Kind::DivisionByZero, "division by zero"),
+            ArrowError::ArithmeticOverflow(_) => Self::new(Kind::OutOfRange, error),
+            ArrowError::CastError(message) if message.starts_with("Cannot cast string") => {
+                Self::new(Kind::InvalidText, message)
+            }
             ArrowError::CastError(message)
             | ArrowError::ParseError(message)
             | ArrowError::InvalidArgumentError(message) => Self::new(Kind::InvalidData, message),

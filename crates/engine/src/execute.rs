@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use bergsql_syntax::{Statement, redact};
+use bergsql_syntax::{SavepointAction, Statement, redact};
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -64,10 +64,11 @@ impl Session {
                     .boxed()
             }
         };
-        let batches = stream::try_unfold((batches, watch), |(mut batches, mut watch)| async {
+        let outcome = if undoes(statement) { "rolled back" } else { "changed" };
+        let batches = stream::try_unfold((batches, watch), move |(mut batches, mut watch)| async move {
             let batch = watch.over(without_panic(batches.try_next())).await?;
             if batch.is_none() {
-                watch.log("changed", "00000");
+                watch.log(outcome, "00000");
             }
             Result::<_>::Ok(batch.map(|batch| (batch, (batches, watch))))
         });
@@ -94,7 +95,7 @@ impl Session {
         let mut state = self.state();
         // How a transaction that has written ends decides what its statements came to.
         let is_logged = match (&mut state.open, statement) {
-            (Some(open), Statement::Commit | Statement::Rollback | Statement::Savepoint(..)) => {
+            (Some(open), _) if undoes(statement) || matches!(statement, Statement::Commit) => {
                 open.has_written
             }
             (Some(open), _) if writes(statement) => {
@@ -103,14 +104,17 @@ impl Session {
             }
             _ => writes(statement),
         };
-        let user = self.presence.user.as_ref().filter(|_| is_logged);
-        let entry = user.map(|user| (user.name.clone(), redact(shortened(text))));
+        let entry = is_logged.then(|| (self.presence.clone(), redact(shortened(text))));
         // Giving up on a COMMIT would only hide its outcome.
         let time_left = settings
             .statement_timeout()
             .filter(|_| !matches!(statement, Statement::Commit | Statement::Rollback));
         Watch { running, time_left, entry }
     }
+}
+
+fn undoes(statement: &Statement) -> bool {
+    matches!(statement, Statement::Rollback | Statement::Savepoint(SavepointAction::RollBack, _))
 }
 
 fn cast_to(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {

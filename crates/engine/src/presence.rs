@@ -47,6 +47,13 @@ impl Presence {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Only of remote users. An error's message is left out, since it can quote a value.
+    pub fn log(&self, outcome: &str, statement: &str, sqlstate: &str) {
+        if let Some(user) = &self.user {
+            tracing::info!(user = user.name, pid = self.pid, statement, sqlstate, "{outcome}");
+        }
+    }
+
     /// Whether this user may see what `other` runs, and cancel it.
     pub fn oversees(&self, other: &Self) -> bool {
         self.user.as_ref().is_none_or(|user| {
@@ -79,8 +86,8 @@ pub(crate) struct Watch {
     pub running: Arc<Running>,
     /// What is left of statement_timeout. The time that a client takes to ask for more does not count.
     pub time_left: Option<Duration>,
-    /// The user and the statement, if this is a change that goes into the log.
-    pub entry: Option<(String, String)>,
+    /// Who runs it and its redacted text, if this is a change that goes into the log.
+    pub entry: Option<(Arc<Presence>, String)>,
 }
 
 impl Watch {
@@ -107,10 +114,9 @@ impl Watch {
         outcome
     }
 
-    /// An error's message is left out, since it can quote a value.
     pub fn log(&mut self, outcome: &str, sqlstate: &str) {
-        if let Some((user, statement)) = self.entry.take() {
-            tracing::info!(user, statement, sqlstate, "{outcome}");
+        if let Some((presence, statement)) = self.entry.take() {
+            presence.log(outcome, &statement, sqlstate);
         }
     }
 }

@@ -72,8 +72,13 @@ pub(crate) struct Open {
     pub lasting: Option<Preferences>,
 }
 
-/// What a savepoint keeps: the work, and the preferences as they were and as they would have lasted.
-pub(crate) struct Mark(pub Savepoint, pub Preferences, pub Option<Preferences>);
+/// What a savepoint keeps.
+pub(crate) struct Mark {
+    pub work: Savepoint,
+    pub now: Preferences,
+    pub lasting: Option<Preferences>,
+    pub cursors_declared: u64,
+}
 
 pub(crate) struct State {
     pub now: Preferences,
@@ -81,6 +86,8 @@ pub(crate) struct State {
     pub initial: Preferences,
     pub open: Option<Open>,
     pub cursors: HashMap<String, Cursor>,
+    /// Closed ones too.
+    pub cursors_declared: u64,
 }
 
 /// A clone is the same session.
@@ -107,7 +114,8 @@ impl Session {
             latest: Mutex::default(),
         });
         engine.0.roster.add(&presence);
-        let state = State { initial: now.clone(), now, open: None, cursors: HashMap::new() };
+        let state =
+            State { initial: now.clone(), now, open: None, cursors: HashMap::new(), cursors_declared: 0 };
         Self { state: Arc::new(Mutex::new(state)), presence, engine }
     }
 
@@ -149,6 +157,9 @@ impl Session {
 
     /// Rolls back, and closes the cursors, which would otherwise keep the session alive.
     pub fn close(&self) {
+        if self.state().open.as_ref().is_some_and(|open| open.has_written) {
+            self.presence.log("rolled back", "", "08003");
+        }
         self.leave_transaction(false);
         self.state().cursors.clear();
     }

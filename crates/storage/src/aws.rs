@@ -107,7 +107,7 @@ impl Aws {
         let load = || async {
             let patience = Patience::new(&self.settings)?;
             let http =
-                aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
+                aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::AwsLc));
             let limits =
                 TimeoutConfig::builder().connect_timeout(patience.connect).read_timeout(patience.silence);
             let http = http.build_https();
@@ -194,8 +194,9 @@ impl Aws {
 
     /// With Signature Version 4.
     pub async fn sign(&self, request: &mut HttpRequest, service: &str, region: &str) -> io::Result<()> {
-        AwsAuthorizer::new(&*self.credential().await?, service, region).authorize(request, None);
-        Ok(())
+        AwsAuthorizer::new(&*self.credential().await?, service, region)
+            .try_authorize(request, None)
+            .map_err(io::Error::other)
     }
 }
 

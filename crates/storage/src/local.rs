@@ -170,7 +170,10 @@ impl Storage for LocalStorage {
 }
 
 /// `None` for a folder, and for a name that no table could hold.
-fn listed(entry: walkdir::Result<walkdir::DirEntry>, skip: Option<&Skip>) -> io::Result<Option<Listed>> {
+fn listed(
+    entry: std::result::Result<walkdir::DirEntry, walkdir::Error>,
+    skip: Option<&Skip>,
+) -> io::Result<Option<Listed>> {
     let entry = entry?;
     let kind = entry.file_type();
     let Some(path) = entry.path().to_str().filter(|_| kind.is_file() || kind.is_symlink()) else {

@@ -23,6 +23,7 @@ pub enum ErrorKind {
     Syntax,
     /// Well formed, but an option or a value in it is wrong.
     InvalidValue,
+    DuplicateColumn,
     /// A feature that we know by name and do not have.
     Unsupported,
 }

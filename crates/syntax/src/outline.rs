@@ -36,11 +36,21 @@ pub fn outline(text: &str) -> Vec<(Class, Range<usize>)> {
 /// On one line, without comments, and with a question mark for each string and number.
 pub fn redact(text: &str) -> String {
     let (mut redacted, mut end) = (String::new(), None);
+    // A property can be written as a bare word, and an argument as a name in quotes.
+    let (mut in_properties, mut in_call, mut in_arguments) = (false, false, false);
     for (class, range) in outline(text) {
+        let token = &text[range.clone()];
+        let is_quoted = token.starts_with(['"', '`']);
+        let is_value = class == Class::Literal
+            || (in_properties && (is_quoted || class == Class::Word))
+            || (in_arguments && is_quoted);
+        in_properties = token.eq_ignore_ascii_case("TBLPROPERTIES") || (in_properties && token != ")");
+        in_call |= token.eq_ignore_ascii_case("CALL");
+        in_arguments |= in_call && token == "(";
         if end.replace(range.end).is_some_and(|end| end < range.start) {
             redacted.push(' ');
         }
-        redacted.push_str(if class == Class::Literal { "?" } else { &text[range] });
+        redacted.push_str(if is_value { "?" } else { token });
     }
     redacted
 }
@@ -53,5 +63,10 @@ mod tests {
             "INSERT INTO \"a b\".t /* pin */\nVALUES (12.5, 'it''s', E'x', $$y$$, X'ff', '', $1) -- pin";
         assert_eq!(super::redact(text), "INSERT INTO \"a b\".t VALUES (?, ?, ?, ?, ?, ?, $1)");
         assert_eq!(super::redact("DELETE FROM t WHERE a = 'open"), "DELETE FROM t WHERE a = ?");
+        assert_eq!(
+            super::redact("SET TBLPROPERTIES (\"a\" = \"b\", c d) x"),
+            "SET TBLPROPERTIES (? = ?, ? ?) x"
+        );
+        assert_eq!(super::redact("CALL \"s\".p(a => \"b\")"), "CALL \"s\".p(a => ?)");
     }
 }

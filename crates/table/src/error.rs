@@ -18,6 +18,8 @@ pub enum Error {
     Invalid { message: String, hint: Option<String> },
     #[error("column \"{0}\" does not exist")]
     NoSuchColumn(String),
+    #[error("there is already a column named \"{0}\"")]
+    ColumnExists(String),
     #[error("{0}")]
     Unsupported(String),
     /// Another writer got in the way. Nothing changed, and the statement can be run again.

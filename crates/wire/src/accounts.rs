@@ -32,19 +32,24 @@ impl fmt::Debug for Accounts {
     }
 }
 
+fn stretched(secret: &str, salt: &[u8], rounds: usize) -> Vec<u8> {
+    gen_salted_password(secret, salt, rounds)
+        .expect("our numbers of rounds are constants within SCRAM's range")
+}
+
 impl Accounts {
     /// Each user with their password.
     pub fn new(users: impl IntoIterator<Item = (User, String)>) -> Self {
         let mut accounts = Self { salted: HashMap::new(), seed: rand::random(), failures: Mutex::default() };
         for (user, password) in users {
-            let salted = gen_salted_password(&password, &accounts.salt(&user.name), SCRAM_ITERATIONS);
+            let salted = stretched(&password, &accounts.salt(&user.name), SCRAM_ITERATIONS);
             accounts.salted.insert(user.name.clone(), (user, salted));
         }
         accounts
     }
 
     fn salt(&self, name: &str) -> Vec<u8> {
-        gen_salted_password(name, &self.seed, 1)
+        stretched(name, &self.seed, 1)
     }
 
     pub(crate) fn user(&self, name: &str) -> Option<User> {

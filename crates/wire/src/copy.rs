@@ -43,7 +43,7 @@ impl CopyOut {
         }
         message(COPY_DATA, out, |out| {
             for (position, name) in columns.names().enumerate() {
-                write_cell(&self.layout, position, Some(name.as_bytes()), out);
+                write_cell(&self.layout, (position, columns.names().count()), Some(name.as_bytes()), out);
             }
             out.put_u8(b'\n');
             Ok(())
@@ -60,7 +60,12 @@ impl CopyOut {
                 self.cell.clear();
                 rows.write_field(row, position, &mut self.cell)?;
                 // After its length, which is -1 for a null.
-                write_cell(&self.layout, position, (self.cell[0] != 0xff).then(|| &self.cell[4..]), out);
+                write_cell(
+                    &self.layout,
+                    (position, rows.width()),
+                    (self.cell[0] != 0xff).then(|| &self.cell[4..]),
+                    out,
+                );
             }
             out.put_u8(b'\n');
             Ok(())
@@ -79,7 +84,12 @@ impl CopyOut {
     }
 }
 
-fn write_cell(layout: &CopyLayout, position: usize, value: Option<&[u8]>, out: &mut BytesMut) {
+fn write_cell(
+    layout: &CopyLayout,
+    (position, width): (usize, usize),
+    value: Option<&[u8]>,
+    out: &mut BytesMut,
+) {
     let CopyLayout { delimiter, quote, escape, .. } = *layout;
     if position > 0 {
         out.put_u8(delimiter);
@@ -99,7 +109,7 @@ fn write_cell(layout: &CopyLayout, position: usize, value: Option<&[u8]>, out: &
     let is_special = |byte: &u8| [delimiter, quote, b'\n', b'\r'].contains(byte);
     if !(layout.quotes_all
         || value == layout.null.as_bytes()
-        || value == b"\\."
+        || (width == 1 && value == b"\\.")
         || value.iter().any(is_special))
     {
         return out.put_slice(value);

@@ -1,12 +1,15 @@
 //! The server's certificate and key.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use pgwire::tokio::TlsAcceptor;
 use pgwire::tokio::tokio_rustls::rustls::ServerConfig;
+use pgwire::tokio::tokio_rustls::rustls::crypto::aws_lc_rs;
 use pgwire::tokio::tokio_rustls::rustls::pki_types::pem::PemObject;
 use pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use x509_certificate::X509Certificate;
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
 
 pub struct Tls {
     pub(crate) acceptor: TlsAcceptor,
@@ -20,16 +23,19 @@ impl Tls {
         let chain =
             CertificateDer::pem_slice_iter(certificate).collect::<Result<Vec<_>, _>>().unwrap_or_default();
         let own = chain.first().ok_or("tls-certificate holds no certificate in PEM")?;
-        if X509Certificate::from_der(own).is_ok_and(|own| !own.time_constraints_valid(None)) {
+        let is_current = |own: Certificate| {
+            let validity = own.tbs_certificate().validity();
+            (validity.not_before.to_system_time()..=validity.not_after.to_system_time())
+                .contains(&SystemTime::now())
+        };
+        if Certificate::from_der(own).is_ok_and(|own| !is_current(own)) {
             return Err("the certificate in tls-certificate has expired, or is not valid yet".into());
         }
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| "tls-key holds no unencrypted private key in PEM")?;
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but our other libraries bring it along"
-        )]
-        let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+        let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
         let mut config = config.map_err(|cause| {
             format!("tls-key is not the key of tls-certificate, or one is damaged: {cause}")
         })?;

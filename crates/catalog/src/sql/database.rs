@@ -9,7 +9,8 @@ use sqlx::pool::{PoolConnection, PoolOptions};
 use sqlx::postgres::{PgConnectOptions, PgRow, PgSslMode};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteRow, SqliteSynchronous};
 use sqlx::{
-    ConnectOptions, Connection as _, Executor, Pool, Postgres, Result, Row as _, Sqlite, Transaction,
+    AssertSqlSafe, ConnectOptions, Connection as _, Executor, Pool, Postgres, Result, Row as _, SqlSafeStr,
+    Sqlite, Transaction,
 };
 use tokio::sync::OnceCell;
 use url::Url;
@@ -163,7 +164,7 @@ async fn postgres(
         // Two that create the same table at once collide, IF NOT EXISTS or not.
         Err(sqlx::Error::RowNotFound) if may_create => {
             let create = format!("SELECT pg_advisory_xact_lock(hashtext('iceberg_tables')); {LAYOUT}");
-            within(patience.silence, first.execute(&*create)).await?;
+            within(patience.silence, first.execute(AssertSqlSafe(create))).await?;
         }
         found => drop(found?),
     }
@@ -182,7 +183,7 @@ macro_rules! bound {
 }
 
 impl Connection {
-    pub async fn rows(&mut self, query: &str, values: &[&str]) -> Result<Vec<Row>> {
+    pub async fn rows(&mut self, query: impl SqlSafeStr, values: &[&str]) -> Result<Vec<Row>> {
         let of_sqlite = |rows: Vec<SqliteRow>| rows.into_iter().map(Row::Sqlite).collect();
         let of_postgres = |rows: Vec<PgRow>| rows.into_iter().map(Row::Postgres).collect();
         match self {

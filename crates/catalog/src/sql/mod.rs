@@ -63,7 +63,7 @@ impl SqlCatalog {
         let rows = match catalog.read().await? {
             Some(mut rows) => rows
                 .connection
-                .rows(&ends.join(" UNION "), &[])
+                .rows(sqlx::AssertSqlSafe(ends.join(" UNION ")), &[])
                 .await
                 .map_err(|cause| catalog.failed(cause))?,
             None => Vec::new(),

@@ -35,12 +35,12 @@ impl Rows<'_> {
     /// The catalog's name is `$1`, and `values` follow.
     async fn select(&mut self, query: &str, values: &[&str]) -> Result<Vec<Row>> {
         let values = [&[&*self.catalog.name], values].concat();
-        let mut rows = self.connection.rows(query, &values).await;
+        let mut rows = self.connection.rows(sqlx::AssertSqlSafe(query), &values).await;
         if rows.as_ref().is_err_and(|error| self.connection.was_cut_off(error))
             && let Some(fresh) = self.catalog.read().await?
         {
             self.connection = fresh.connection;
-            rows = self.connection.rows(query, &values).await;
+            rows = self.connection.rows(sqlx::AssertSqlSafe(query), &values).await;
         }
         rows.map_err(|cause| self.catalog.failed(cause))
     }

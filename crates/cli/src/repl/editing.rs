@@ -67,13 +67,19 @@ impl Completer for Editing {
 fn candidates(text: &str, cursor: usize, tables: &[String], columns: &[String]) -> (usize, Vec<String>) {
     let (start, typed) = extract_word(text, cursor, None, |c| !c.is_alphanumeric() && c != '_' && c != '.');
     let previous = text[..start].split_whitespace().next_back().unwrap_or_default();
-    let mut words = BTreeSet::from_iter(tables.iter().cloned());
-    if !is_one_of(BEFORE_TABLE, previous) && !text[..start].ends_with('\'') {
+    let mut words = BTreeSet::new();
+    if is_one_of(&["CALL"], previous) {
+        words.extend(help::procedures().map(|procedure| format!("system.{procedure}")));
+    } else if is_one_of(BEFORE_TABLE, previous) || text[..start].ends_with('\'') {
+        words.extend(tables.iter().cloned());
+    } else if is_one_of(&["FROM", "JOIN"], previous) {
+        words.extend(tables.iter().cloned().chain(help::table_functions().map(String::from)));
+    } else {
+        words.extend(tables.iter().cloned());
         let is_lower_case = typed.starts_with(char::is_lowercase);
         words.extend(
             KEYWORDS.iter().map(|word| if is_lower_case { word.to_lowercase() } else { word.to_string() }),
         );
-        words.extend(help::functions().filter(|_| is_lower_case).map(String::from));
         let alias = typed.rfind('.').map_or("", |dot| &typed[..=dot]);
         words.extend(
             columns
@@ -83,7 +89,11 @@ fn candidates(text: &str, cursor: usize, tables: &[String], columns: &[String]) 
         );
     }
     let typed = typed.to_lowercase();
-    (start, words.into_iter().filter(|word| word.to_lowercase().starts_with(&typed)).collect())
+    let fits = |word: &str| word.to_lowercase().starts_with(&typed);
+    // Where nothing starts so, the last part of a name brings the rest with it.
+    let is_by_last_part = !words.iter().any(|word| fits(word));
+    words.retain(|word| fits(word.rsplit('.').next().filter(|_| is_by_last_part).unwrap_or(word)));
+    (start, words.into_iter().collect())
 }
 
 impl Highlighter for Editing {
@@ -119,7 +129,10 @@ impl Validator for Editing {
 mod tests {
     #[test]
     fn completes_keywords_in_the_typed_case_and_names_where_they_fit() {
-        let cases: [(&str, &[&str]); 7] = [
+        let cases: [(&str, &[&str]); 10] = [
+            ("SELECT * FROM s", &["sales.items", "sales.orders"]),
+            ("SELECT * FROM or", &["sales.orders"]),
+            ("CALL exp", &["system.expire_snapshots"]),
             ("opt", &["optimize"]),
             ("VACUUM t RET", &["RETAIN_LAST"]),
             ("OPTIMIZE TABLE s", &["sales.items", "sales.orders"]),

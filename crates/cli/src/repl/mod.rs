@@ -80,7 +80,7 @@ pub fn run(runtime: &Runtime, runner: &mut Runner, variables: BTreeMap<String, S
         runner.interrupt.clear();
         let run = |script: &Script| runtime.block_on(runner.run(&script.parse(&variables)?));
         if let Err(failure) = scripts.and_then(|scripts| scripts.iter().try_for_each(run)) {
-            failure.report();
+            let _ = failure.report();
         }
     }
 }

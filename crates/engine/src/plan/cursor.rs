@@ -21,6 +21,8 @@ pub(crate) struct Cursor {
     pub is_held: bool,
     /// Its transaction has committed, so no rollback closes it.
     pub is_settled: bool,
+    /// How many the session has declared, up to this one.
+    pub number: u64,
     schema: SchemaRef,
     /// Never locked. It only lets the state of a session be shared.
     batches: Mutex<BoxStream<'static, Result<RecordBatch>>>,
@@ -78,9 +80,12 @@ impl Planner {
             }
             let batches =
                 stream::once(async { execute_stream(rows, context) }).try_flatten().err_into().fuse().boxed();
-            state
-                .cursors
-                .insert(name, Cursor { is_held, is_settled, schema, batches: batches.into(), rest: None });
+            state.cursors_declared += 1;
+            let number = state.cursors_declared;
+            state.cursors.insert(
+                name,
+                Cursor { is_held, is_settled, number, schema, batches: batches.into(), rest: None },
+            );
             Ok(())
         }))
     }

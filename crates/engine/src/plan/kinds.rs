@@ -24,7 +24,8 @@ pub(crate) fn writes(statement: &Statement) -> bool {
         Call(call) => !call.dry_run,
         SyncSchema(sync) => sync.apply,
         Explain { analyze, inner, .. } => *analyze && writes(inner),
-        Query(_) | Show(_) | Describe(_) | CheckTable { .. } | Use(_) | Set { .. } | Reset(_) => false,
+        Query(_) | Show(_) | Describe(_) | CheckTable { .. } | Use(_) => false,
+        Set { .. } | SetDefault { .. } | Reset(_) => false,
         Begin { .. } | Commit | Rollback | Deallocate(_) | Discard { .. } => false,
         CreateIndex(_) => false,
         Savepoint(..) | DeclareCursor { .. } | Fetch { .. } | CloseCursor(_) | CopyOut(..) | Assert(_) => {
@@ -63,7 +64,7 @@ pub(super) fn tag(statement: &Statement) -> Option<Output> {
         AlterTable(_) => Output::Done("ALTER TABLE"),
         CreateIndex(_) => Output::Done("CREATE INDEX"),
         Use(_) => Output::Done("USE"),
-        Set { .. } => Output::Done("SET"),
+        Set { .. } | SetDefault { .. } => Output::Done("SET"),
         Reset(_) => Output::Done("RESET"),
         Begin { .. } => Output::Done("BEGIN"),
         Commit => Output::Done("COMMIT"),

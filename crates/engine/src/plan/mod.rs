@@ -191,7 +191,7 @@ impl Planner {
             Commit | Rollback => {
                 Box::pin(async move { Ok(self.end_transaction(matches!(statement, Commit))) })
             }
-            Use(_) | Set { .. } | Reset(_) | Deallocate(_) | Discard { .. } => {
+            Use(_) | Set { .. } | SetDefault { .. } | Reset(_) | Deallocate(_) | Discard { .. } => {
                 Box::pin(self.change_session(statement))
             }
         }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use bergsql_syntax::Assert;
-use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::ast::Query;
+use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, SetExpr, Value};
 use futures::TryStreamExt;
 
 use super::step::Step;
@@ -27,6 +27,17 @@ fn with_uuids(schema: &Schema, plan: &LogicalPlan) -> SchemaRef {
         stored.iter().fold(Field::clone(field), |field, stored| postgres::marked(field, &stored.field_type))
     };
     Arc::new(Schema::new(Vec::from_iter(schema.fields().iter().enumerate().map(marked))))
+}
+
+/// `SELECT condition` as `SELECT true WHERE condition`, the only place where DataFusion runs EXISTS and IN.
+fn as_filter(query: &Query) -> Query {
+    let mut query = query.clone();
+    if let SetExpr::Select(select) = &mut *query.body
+        && let [SelectItem::UnnamedExpr(condition)] = &mut select.projection[..]
+    {
+        select.selection = Some(std::mem::replace(condition, Expr::value(Value::Boolean(true))));
+    }
+    query
 }
 
 impl Planner {
@@ -52,11 +63,12 @@ impl Planner {
     }
 
     pub(super) async fn assert(&mut self, Assert { query, message }: &Assert) -> Result<Physical> {
-        let (condition, schema) = self.rows(query).await?;
+        let schema = self.describe_query(query).await?;
         if !matches!(schema.field(0).data_type(), DataType::Boolean | DataType::Null) {
             return Err(Error::new(Kind::InvalidQuery, "ASSERT takes a condition that is true or false")
                 .at(message.position));
         }
+        let (condition, _) = self.rows(&as_filter(query)).await?;
         let (message, activity, is_dry_run) =
             (message.clone(), self.activity.clone(), self.session.engine.0.is_dry_run);
         let nothing = Arc::new(Schema::empty());
@@ -66,9 +78,7 @@ impl Planner {
             nothing.clone(),
             move |mut step| async move {
                 let batches: Vec<_> = step.inputs.remove(0).try_collect().await?;
-                let holds = batches.iter().any(|batch| {
-                    batch.column(0).as_boolean_opt().is_some_and(|value| value.true_count() > 0)
-                });
+                let holds = batches.iter().any(|batch| batch.num_rows() > 0);
                 let failure = format!("assertion failed: {}", message.value);
                 match (holds, is_dry_run) {
                     (false, false) => return Err(Error::new(Kind::Assertion, failure).at(message.position)),

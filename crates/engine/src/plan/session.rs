@@ -83,7 +83,7 @@ impl Planner {
             Statement::Set { name, value, .. } => {
                 self.session.settings().set(&name.value, value).at(name.position).map(|()| None)?
             }
-            Statement::Reset(Some(name)) => {
+            Statement::Reset(Some(name)) | Statement::SetDefault { name, .. } => {
                 self.session.setting(&name.value).at(name.position).map(|_| None)?
             }
             Statement::Discard { all: true } if self.transaction.is_explicit => {
@@ -105,22 +105,32 @@ impl Planner {
                 (Statement::Discard { all: true }, state) => state.cursors.clear(),
                 _ => {}
             }
-            session.prefer(matches!(statement, Statement::Set { is_local: true, .. }), |now| {
-                match (&statement, &place) {
-                    (_, Some(place)) => now.defaults = place.clone(),
-                    (Statement::Set { name, value, .. }, _) => now.settings.set(&name.value, value)?,
-                    (Statement::Reset(Some(name)), _) if name.value == SEARCH_PATH => {
-                        now.defaults = initial.defaults.clone()
+            session.prefer(
+                matches!(
+                    statement,
+                    Statement::Set { is_local: true, .. } | Statement::SetDefault { is_local: true, .. }
+                ),
+                |now| {
+                    match (&statement, &place) {
+                        (_, Some(place)) => now.defaults = place.clone(),
+                        (Statement::Set { name, value, .. }, _) => now.settings.set(&name.value, value)?,
+                        (Statement::Reset(Some(name)) | Statement::SetDefault { name, .. }, _)
+                            if name.value == SEARCH_PATH =>
+                        {
+                            now.defaults = initial.defaults.clone()
+                        }
+                        (Statement::Reset(Some(name)) | Statement::SetDefault { name, .. }, _) => {
+                            now.settings.set(&name.value, &initial.settings.get(&name.value)?)?
+                        }
+                        (Statement::Reset(None) | Statement::Discard { all: true }, _) => {
+                            *now = initial.clone()
+                        }
+                        // Prepared statements and plans are the front end's.
+                        _ => {}
                     }
-                    (Statement::Reset(Some(name)), _) => {
-                        now.settings.set(&name.value, &initial.settings.get(&name.value)?)?
-                    }
-                    (Statement::Reset(None) | Statement::Discard { all: true }, _) => *now = initial.clone(),
-                    // Prepared statements and plans are the front end's.
-                    _ => {}
-                }
-                Ok(())
-            })
+                    Ok(())
+                },
+            )
         }))
     }
 
@@ -153,7 +163,13 @@ impl Planner {
         Ok(Step::effect(("SavepointExec", name.clone()), async move {
             let work = transaction.savepoint().await;
             let target = {
-                let State { open: Some(Open { savepoints, lasting, .. }), now, .. } = &mut *session.state()
+                let State {
+                    open: Some(Open { savepoints, lasting, .. }),
+                    now,
+                    cursors,
+                    cursors_declared,
+                    ..
+                } = &mut *session.state()
                 else {
                     return Ok(());
                 };
@@ -168,7 +184,13 @@ impl Planner {
                         ));
                     }
                     SavepointAction::Set => {
-                        savepoints.push((name.clone(), Arc::new(Mark(work, now.clone(), lasting.clone()))))
+                        let mark = Mark {
+                            work,
+                            now: now.clone(),
+                            lasting: lasting.clone(),
+                            cursors_declared: *cursors_declared,
+                        };
+                        savepoints.push((name.clone(), Arc::new(mark)))
                     }
                     SavepointAction::Release => savepoints.truncate(position?),
                     SavepointAction::RollBack => savepoints.truncate(position? + 1),
@@ -177,10 +199,13 @@ impl Planner {
                     .last()
                     .filter(|_| action == SavepointAction::RollBack)
                     .map(|(_, target)| target.clone());
-                target.inspect(|target| (*now, *lasting) = (target.1.clone(), target.2.clone()))
+                target.inspect(|target| {
+                    (*now, *lasting) = (target.now.clone(), target.lasting.clone());
+                    cursors.retain(|_, cursor| cursor.number <= target.cursors_declared);
+                })
             };
             if let Some(target) = target {
-                transaction.roll_back_to(&target.0).await;
+                transaction.roll_back_to(&target.work).await;
             }
             Ok(())
         }))

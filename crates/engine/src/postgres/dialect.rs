@@ -16,13 +16,16 @@ use super::shape::Shape;
 const NAMED_OIDS: [&str; 4] = ["regclass", "regtype", "regproc", "regnamespace"];
 const ROUTINE_COLUMNS: [&str; 4] = ["typinput", "typoutput", "typreceive", "typsend"];
 
+pub(super) fn names_system_relation(query: &Query) -> bool {
+    let stop = |name: &ObjectName| {
+        Shape::named(&Name::from(name)).map_or(ControlFlow::Continue(()), ControlFlow::Break)
+    };
+    visit_relations(query, stop).is_break()
+}
+
 /// Returns the system functions that the query calls.
-pub(super) fn translate(query: &mut Query) -> Vec<SystemFunction> {
-    let found = visit_relations(query, |name| match Shape::named(&Name::from(name)) {
-        Some(_) => ControlFlow::Break(()),
-        None => ControlFlow::Continue(()),
-    });
-    let mut translator = Translator { is_system: found.is_break(), depth: 0, functions: HashMap::new() };
+pub(super) fn translate(query: &mut Query, is_system: bool) -> Vec<SystemFunction> {
+    let mut translator = Translator { is_system, depth: 0, functions: HashMap::new() };
     let _ = VisitMut::visit(query, &mut translator);
     translator.functions.into_values().collect()
 }

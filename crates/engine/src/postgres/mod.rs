@@ -35,7 +35,12 @@ use table::SystemTable;
 impl Planner {
     /// Puts `query` into terms that DataFusion has, and returns the functions that it then needs.
     pub(crate) async fn read_as_postgres(&mut self, query: &mut Query) -> Result<Vec<Arc<ScalarUDF>>> {
-        let used = dialect::translate(query);
+        let is_system = dialect::names_system_relation(query);
+        if is_system {
+            // Some drivers leave out ORDER BY, and count on getting a table's columns in their order.
+            self.datafusion.config_mut().options_mut().execution.target_partitions = 1;
+        }
+        let used = dialect::translate(query, is_system);
         if used.is_empty() {
             return Ok(Vec::new());
         }

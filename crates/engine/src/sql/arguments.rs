@@ -10,6 +10,7 @@ use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
 
 use super::context::{Context, Tables, simplify};
+use super::convert::with_seconds;
 use super::{identifiers, instant_type, literals};
 use crate::error::{At, Error, Kind, Result};
 use crate::plan::Planner;
@@ -29,12 +30,19 @@ impl Planner {
         }
     }
 
-    fn expression(&mut self, expr: &ast::Expr, schema: &DFSchema) -> Result<Expr> {
-        self.count_parameters(expr);
+    fn planned(&self, expr: ast::Expr, schema: &DFSchema) -> Result<Expr> {
         let provider =
             Context { state: &self.datafusion, tables: &Tables::new(), functions: &[], target: &[] };
-        let planned =
-            SqlToRel::new(&provider).sql_to_expr(expr.clone(), schema, &mut self.planner_context())?;
+        Ok(SqlToRel::new(&provider).sql_to_expr(expr, schema, &mut self.planner_context())?)
+    }
+
+    pub(super) fn type_of(&self, constant: ast::Expr) -> Option<DataType> {
+        self.planned(constant, &DFSchema::empty()).ok()?.get_type(&DFSchema::empty()).ok()
+    }
+
+    fn expression(&mut self, expr: &ast::Expr, schema: &DFSchema) -> Result<Expr> {
+        self.count_parameters(expr);
+        let planned = self.planned(expr.clone(), schema)?;
         let values = self.parameter_values(self.parameters.as_deref().unwrap_or_default())?;
         let bound = planned.transform(|expr| {
             let Expr::Placeholder(placeholder) = &expr else { return Ok(Transformed::no(expr)) };
@@ -146,6 +154,8 @@ impl Planner {
     /// Since 1970.
     pub(crate) fn micros(&mut self, name: &str, argument: &Argument) -> Result<i64> {
         let value = self.constant(argument)?;
+        let value =
+            value.try_as_str().flatten().and_then(with_seconds).map_or(value.clone(), ScalarValue::from);
         let is_instant = value.data_type().is_string()
             || matches!(value.data_type(), DataType::Timestamp(..) | DataType::Date32);
         match value.cast_to(&instant_type()) {

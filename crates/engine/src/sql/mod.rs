@@ -32,7 +32,7 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
-use datafusion::sql::sqlparser::ast::{self, Query, SetExpr, Visit};
+use datafusion::sql::sqlparser::ast::{self, CastKind, Query, SetExpr, Visit};
 use iceberg::spec::NestedFieldRef;
 
 pub(crate) use aliases::{Alias, last_word};
@@ -167,6 +167,7 @@ impl Planner {
                 }
             }
         }
+        self.type_cast_parameters(&query);
         let build = |this: &Self, query: &Query| {
             let provider =
                 Context { state: &this.datafusion, tables: &tables, functions: &functions, target };
@@ -195,6 +196,25 @@ impl Planner {
             }
             _ => Ok(plan),
         }
+    }
+
+    /// As in Postgres, `$1::int` is an integer from the start.
+    fn type_cast_parameters(&mut self, query: &Query) {
+        let _ = ast::visit_expressions(query, |expr| {
+            let mut probe =
+                match expr {
+                    ast::Expr::Cast {
+                        kind: CastKind::Cast | CastKind::DoubleColon, expr: operand, ..
+                    } if parameter_index(operand).is_some() => expr.clone(),
+                    _ => return ControlFlow::<()>::Continue(()),
+                };
+            if let ast::Expr::Cast { expr: operand, .. } = &mut probe {
+                let parameter = std::mem::replace(&mut **operand, ast::Expr::value(ast::Value::Null));
+                let kind = self.type_of(probe);
+                self.expect_parameter(&parameter, kind.as_ref());
+            }
+            ControlFlow::Continue(())
+        });
     }
 
     /// As in Postgres, a parameter that nothing gives a type is text.

@@ -3,10 +3,14 @@
 
 use std::sync::Arc;
 
+use chrono::{DateTime, Days, Offset, TimeZone};
 use datafusion::arrow::array::timezone::Tz;
-use datafusion::arrow::array::{ArrayRef, AsArray};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit, TimestampMicrosecondType};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::compute::{cast, try_binary};
+use datafusion::arrow::datatypes::{
+    DataType, Field, FieldRef, Int64Type, TimeUnit, TimestampMicrosecondType,
+};
+use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::temporal_conversions::as_datetime_with_timezone;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -43,9 +47,18 @@ pub(super) fn converting(
     array: &ArrayRef,
     to: &DataType,
     zone: Option<&str>,
-    convert: impl FnOnce(&ArrayRef, &DataType) -> crate::Result<ArrayRef>,
+    convert: impl Fn(&ArrayRef, &DataType) -> crate::Result<ArrayRef>,
 ) -> crate::Result<ArrayRef> {
     let Some(zone) = zone else { return convert(array, to) };
+    let has_no_zone = !matches!(array.data_type(), DataType::Timestamp(_, Some(_)));
+    if let DataType::Timestamp(unit, Some(own)) = to
+        && has_no_zone
+        && &**own == UTC
+    {
+        let read =
+            |zone| Ok::<_, crate::Error>(cast(&convert(array, &in_zone(to, zone))?, &DataType::Int64)?);
+        return Ok(cast(&placed(&read(UTC)?, &read("+01:00")?, *unit, zone.parse()?)?, to)?);
+    }
     let mut local = cast(array, &in_zone(array.data_type(), zone))?;
     // Arrow would give the clock in UTC.
     if let (DataType::Timestamp(_, Some(own)), DataType::Timestamp(_, None)) = (local.data_type().clone(), to)
@@ -69,6 +82,33 @@ pub(super) fn converting(
         );
     }
     Ok(cast(&convert(&local, &in_zone(to, zone))?, to)?)
+}
+
+/// Arrow refuses a time that the clocks skip or show twice. Postgres takes the later instant.
+///
+/// The same values come read in UTC and in another zone. Where they agree, the text had its own offset.
+fn placed(
+    in_utc: &ArrayRef,
+    elsewhere: &ArrayRef,
+    unit: TimeUnit,
+    zone: Tz,
+) -> Result<Int64Array, ArrowError> {
+    let per_second = match unit {
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1_000,
+        TimeUnit::Microsecond => 1_000_000,
+        TimeUnit::Nanosecond => 1_000_000_000,
+    };
+    let place = |ticks: i64| {
+        let wall = DateTime::from_timestamp(ticks.div_euclid(per_second), 0)?.naive_utc();
+        let before_gap = || Some(zone.offset_from_utc_datetime(&wall.checked_sub_days(Days::new(1))?));
+        let offset = zone.offset_from_local_datetime(&wall).latest().or_else(before_gap)?;
+        ticks.checked_sub(i64::from(offset.fix().local_minus_utc()) * per_second)
+    };
+    try_binary(in_utc.as_primitive::<Int64Type>(), elsewhere.as_primitive::<Int64Type>(), |ticks, other| {
+        let instant = if ticks == other { Some(ticks) } else { place(ticks) };
+        instant.ok_or_else(|| ArrowError::CastError("the timestamp is out of range".into()))
+    })
 }
 
 pub(super) fn localise(expr: Expr, schema: &DFSchema, zone: Option<&str>) -> Result<Transformed<Expr>> {

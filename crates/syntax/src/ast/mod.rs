@@ -62,11 +62,15 @@ pub enum Statement {
     /// A catalog, a namespace, or both.
     Use(Name),
     /// The name is in lower case, and `TIME ZONE` is `timezone`. The value has lost its quotes, and a list is
-    /// joined with `, `. `SET x TO DEFAULT` is a `Reset`.
+    /// joined with `, `.
     Set {
         name: Located<String>,
         value: String,
         /// It lasts until the transaction ends.
+        is_local: bool,
+    },
+    SetDefault {
+        name: Located<String>,
         is_local: bool,
     },
     /// `None` is `RESET ALL`.

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     BinaryOperator, Expr, FunctionArguments, Query, Select, SetExpr, TableFactor, TableFunctionArgs, Value,
-    VisitMut, VisitorMut,
+    ValueWithSpan, VisitMut, VisitorMut,
 };
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
@@ -95,6 +95,15 @@ impl VisitorMut for Review {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SyntaxError> {
+        if let Expr::Value(ValueWithSpan { value: Value::Placeholder(name), span }) = expr
+            && name.starts_with(':')
+        {
+            let position = Position::from_span(*span).unwrap_or(self.position);
+            let error = SyntaxError::syntax(format!("variable {name} has no value"), position);
+            return ControlFlow::Break(
+                error.with_hint("a script takes -v NAME=VALUE; a parameter is written $1"),
+            );
+        }
         release_connective(expr);
         self.refuse(&[(matches!(expr, Expr::SimilarTo { .. }), "SIMILAR TO")])
             .map_break(|error| error.with_hint("use LIKE, or ~ with a regular expression"))

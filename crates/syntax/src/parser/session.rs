@@ -92,7 +92,7 @@ pub(super) fn set(cursor: &mut Cursor) -> Result<Statement> {
     let name = setting(cursor)?;
     let _ = cursor.eat_token(&Token::Eq) || cursor.eat("TO");
     if cursor.eat("DEFAULT") || (name.value == "timezone" && cursor.eat("LOCAL")) {
-        return Ok(Statement::Reset(Some(name)));
+        return Ok(Statement::SetDefault { name, is_local });
     }
     let value = match ISOLATION_LEVELS.iter().find(|level| cursor.eat(level)) {
         Some(level) => level.to_lowercase(),

@@ -7,7 +7,7 @@ use sqlparser::tokenizer::Token;
 use super::cursor::{Cursor, given_twice, set_once};
 use super::query;
 use crate::ast::{Argument, Column, ColumnType, Ident};
-use crate::error::{Result, SyntaxError};
+use crate::error::{ErrorKind, Result, SyntaxError};
 use crate::limits::MAX_NESTING;
 
 /// Iceberg stores lengths, widths and counts as signed 32-bit numbers.
@@ -73,7 +73,10 @@ pub(super) fn column(cursor: &mut Cursor, name: Ident) -> Result<Column> {
 pub(super) fn check_distinct(columns: &[Column]) -> Result<()> {
     let mut seen = HashSet::new();
     match columns.iter().find(|column| !seen.insert(&column.name.value)) {
-        Some(column) => Err(given_twice(&format!("column {}", column.name), column.name.position)),
+        Some(Column { name, .. }) => Err(SyntaxError {
+            kind: ErrorKind::DuplicateColumn,
+            ..given_twice(&format!("column {name}"), name.position)
+        }),
         None => Ok(()),
     }
 }

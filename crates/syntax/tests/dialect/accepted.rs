@@ -97,7 +97,7 @@ fn spellings_in_one_group_mean_the_same_and_groups_differ() {
         &["SET TIME ZONE 'UTC'", "SET SESSION TimeZone TO UTC", "SET timezone = 'UTC'"],
         &["SET search_path TO a, \"b\"", "SET search_path = 'a, b'"],
         &["SET extra_float_digits = -1", "SET extra_float_digits = '-1'"],
-        &["RESET timezone", "SET TIME ZONE LOCAL", "SET timezone TO DEFAULT"],
+        &["SET TIME ZONE LOCAL", "SET timezone TO DEFAULT"],
         &["SHOW TRANSACTION ISOLATION LEVEL", "SHOW transaction_isolation"],
         &["BEGIN", "BEGIN WORK READ WRITE", "BEGIN ISOLATION LEVEL SERIALIZABLE"],
         &["BEGIN READ ONLY", "START TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY"],

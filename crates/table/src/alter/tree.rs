@@ -54,7 +54,7 @@ pub fn check_names(siblings: &[NestedFieldRef]) -> Result<()> {
         return Err(Error::invalid("a column must have a name"));
     }
     match siblings.iter().duplicates_by(|field| field.name.to_lowercase()).next() {
-        Some(field) => Err(Error::invalid(format!("there is already a column named \"{}\"", field.name))),
+        Some(field) => Err(Error::ColumnExists(field.name.clone())),
         None => Ok(()),
     }
 }

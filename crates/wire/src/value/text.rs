@@ -46,10 +46,18 @@ pub(crate) fn non_finite(value: f64) -> Option<&'static str> {
 /// The shortest digits that read back as the same value.
 pub(super) fn float<F: Copy + Into<f64> + Display + LowerExp>(value: F, out: &mut BytesMut) -> fmt::Result {
     let wide: f64 = value.into();
-    match non_finite(wide) {
-        Some(name) => out.write_str(name),
-        None if wide == 0.0 || (1e-4..1e15).contains(&wide.abs()) => write!(out, "{value}"),
-        None => write!(out, "{value:e}"),
+    if let Some(name) = non_finite(wide) {
+        return out.write_str(name);
+    }
+    let plain_digits = if size_of::<F>() == size_of::<f32>() { f32::DIGITS } else { f64::DIGITS } as i32;
+    if wide == 0.0 || (1e-3..10_f64.powi(plain_digits)).contains(&wide.abs()) {
+        return write!(out, "{value}");
+    }
+    let scientific = format!("{value:e}");
+    let (digits, exponent) = scientific.split_once('e').ok_or(fmt::Error)?;
+    match exponent.parse::<i32>().map_err(|_| fmt::Error)? {
+        -4..0 => write!(out, "{value}"),
+        exponent => write!(out, "{digits}e{exponent:+03}"),
     }
 }
 
