@@ -85,7 +85,6 @@ WRITES = [
     "MERGE INTO db.t USING (SELECT 1 AS n) s ON id = n WHEN MATCHED THEN DELETE",
     "TRUNCATE db.t",
     "CALL system.scd2(source => 'db.t', target => 'db.d', on => ['id'], track_cols => ['kind'])",
-    "CALL system.add_files(table => 'db.t', source_table => '{landing}/files')",
 ]
 
 DEFINITIONS = [
@@ -109,6 +108,7 @@ DEFINITIONS = [
     "CALL system.set_current_snapshot('db.t', {first})",
     "CALL system.fast_forward('db.t', 'main', 'b')",
     "CALL system.cherrypick_snapshot('db.t', {branch})",
+    "CALL system.add_files(table => 'db.t', source_table => '{landing}/files')",
     "CALL system.register_table('db.new', '{outside}')",
 ]
 

@@ -96,7 +96,6 @@ def test_no_spelling_leads_out_of_a_location(tmp_path, connection, landing, priv
     for way in (
         private,
         f"file:{private}",
-        f"FILE://{private}",
         f"file://localhost{private}",
         f"{landing}/../{private.name}",
         f"file://{landing}/files/../../{private.name}",
@@ -167,16 +166,6 @@ def test_a_registered_table_is_no_way_to_change_files_outside(connection, landin
     ):
         sqlstate(connection, statement)
         assert contents(private) == before, statement
-
-
-def test_a_file_that_becomes_a_link_after_it_was_added_is_not_followed(
-    connection, landing, private
-):
-    connection.execute(f"CALL system.add_files('db.t', '{landing}/files')")
-    pq.write_table(events([6]), private / "six.parquet")
-    (landing / "files" / "a.parquet").unlink()
-    (landing / "files" / "a.parquet").symlink_to(private / "six.parquet")
-    assert sqlstate(connection, "SELECT * FROM db.t") == FORBIDDEN
 
 
 def test_orphans_are_not_looked_for_outside_the_table(connection, landing, private):

@@ -57,7 +57,7 @@ def test_the_end_of_a_transaction_that_wrote_is_logged(server):
         ann.execute("BEGIN; TRUNCATE db.t; COMMIT")
         ann.execute("BEGIN; TRUNCATE db.t; SAVEPOINT a; ROLLBACK TO a")
         ann.close()
-    expected = [("rolled back", "ROLLBACK")] * 2 + [("changed", "COMMIT")]
+    expected = [("rolled back", "ROLLBACK"), ("rolled back", "COMMIT"), ("changed", "COMMIT")]
     expected += [("rolled back", "ROLLBACK TO a"), ("rolled back", "")]
 
     def ends() -> list[tuple[str, str]]:

@@ -92,7 +92,7 @@ def test_the_first_namespace_of_the_search_path_that_exists_is_used(twins):
         f"CREATE TABLE {second}.u AS SELECT 'only'::text AS id",
     )
     looks = [IDS, "SELECT * FROM u", "SELECT current_schema()::text"]
-    for path in (first, f"{second}, {first}", f'"$user", public, {second}'):
+    for path in (first, f"{second}, {first}", f'"$user", nothing, {second}'):
         twins.agree(f"SET search_path TO {path}", *looks)
     twins.agree("BEGIN", f"SET LOCAL search_path = {first}", IDS, "COMMIT", IDS)
     twins.agree("CREATE TABLE v (id INT)", f"SELECT * FROM {second}.v")

@@ -198,7 +198,7 @@ fn values_have_the_text_that_postgres_gives_them() {
         ("true", "t"),
         ("CAST(-128 AS TINYINT)", "-128"),
         ("CAST(0.1 AS REAL)", "0.1"),
-        ("CAST('1e300' AS DOUBLE)", "1e300"),
+        ("CAST('1e300' AS DOUBLE)", "1e+300"),
         ("CAST('NaN' AS DOUBLE)", "NaN"),
         ("CAST('-inf' AS REAL)", "-Infinity"),
         (

@@ -37,6 +37,7 @@ pub(crate) enum Kind {
     Cancelled,
     Assertion,
     TooLarge,
+    TooComplex,
     Unsupported,
     Conflict,
     /// A conflict after which the statement can be planned again.
@@ -50,6 +51,12 @@ pub(crate) enum Kind {
     OutOfMemory,
     Config,
     Internal,
+}
+
+impl Kind {
+    fn of_storage(error: &bergsql_storage::Error) -> Self {
+        if error.source.kind() == std::io::ErrorKind::PermissionDenied { Self::Forbidden } else { Self::Io }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -126,6 +133,7 @@ impl Error {
             Kind::Cancelled => "57014",
             Kind::Assertion => "P0004",
             Kind::TooLarge => "54000",
+            Kind::TooComplex => "54001",
             Kind::Unsupported => "0A000",
             Kind::Conflict | Kind::Stale => "40001",
             Kind::Cardinality => "21000",
@@ -174,6 +182,7 @@ impl From<SyntaxError> for Error {
             ErrorKind::Syntax => Kind::Syntax,
             ErrorKind::InvalidValue => Kind::InvalidOption,
             ErrorKind::DuplicateColumn => Kind::ColumnExists,
+            ErrorKind::TooComplex => Kind::TooComplex,
             ErrorKind::Unsupported => Kind::Unsupported,
         };
         Self { kind, message, hint, position, missing: None }
@@ -192,7 +201,8 @@ impl From<bergsql_catalog::Error> for Error {
             TableChanged(_) => Kind::Conflict,
             InvalidName(_) | InvalidChange(_) => Kind::InvalidOption,
             Damaged { .. } => Kind::Damaged,
-            Storage(_) | Database { .. } | Service { .. } | Protocol { .. } => Kind::Io,
+            Storage(cause) => Kind::of_storage(cause),
+            Database { .. } | Service { .. } | Protocol { .. } => Kind::Io,
             Unsupported(_) => Kind::Unsupported,
             Settings { .. } => Kind::Config,
             UnknownKey { key, .. } => {
@@ -208,7 +218,7 @@ impl From<bergsql_datafile::Error> for Error {
     fn from(error: bergsql_datafile::Error) -> Self {
         use bergsql_datafile::Error::*;
         let kind = match &error {
-            Storage(_) => Kind::Io,
+            Storage(cause) => Kind::of_storage(cause),
             Damaged { .. } => Kind::Damaged,
             Unsupported(_) => Kind::Unsupported,
             NullInRequired(_) => Kind::NullInRequired,
@@ -236,7 +246,7 @@ impl From<bergsql_table::Error> for Error {
                 );
                 return Self::from(*cause).with_hint(hint);
             }
-            Storage(_) => (Kind::Io, None),
+            Storage(cause) => (Kind::of_storage(&cause), None),
             Spill(_) => (Kind::Io, Some("--spill-dir names another folder".into())),
             Stale(_) => {
                 (Kind::Stale, Some("nothing was changed; run the statement or its transaction again".into()))

@@ -32,6 +32,8 @@ pub enum Output {
 pub struct Description {
     /// `None` where the statement does not tell the type.
     pub parameters: Vec<Option<DataType>>,
+    /// The positions, from 0, of the text parameters that stand for a uuid.
+    pub uuid_parameters: Vec<usize>,
     pub output: Output,
 }
 

@@ -118,7 +118,10 @@ impl Location {
             }
             (Place::Remote { scheme, key }, Place::Remote { scheme: folder_scheme, key: folder }) => {
                 let rest = key.strip_prefix(folder.trim_end_matches('/'));
-                scheme == folder_scheme && rest.is_some_and(|rest| rest.starts_with('/'))
+                scheme == folder_scheme
+                    && rest.is_some_and(|rest| {
+                        rest.starts_with('/') && !rest.split('/').any(|part| part == "..")
+                    })
             }
             _ => false,
         }
@@ -213,6 +216,7 @@ mod tests {
             ("t/a", "t", false),
             ("s3a://b/t/a", "s3://b/t", true),
             ("s3://b/t_2/a", "s3://b/t", false),
+            ("s3://b/t/../u/a", "s3://b/t", false),
         ];
         for (file, folder, inside) in cases {
             assert_eq!(Location::new(file).is_inside(&Location::new(folder)), inside, "{file} in {folder}");

@@ -24,6 +24,8 @@ pub enum ErrorKind {
     /// Well formed, but an option or a value in it is wrong.
     InvalidValue,
     DuplicateColumn,
+    /// Nested or chained past the limits.
+    TooComplex,
     /// A feature that we know by name and do not have.
     Unsupported,
 }
@@ -41,8 +43,12 @@ impl SyntaxError {
         Self { kind: ErrorKind::Unsupported, ..Self::syntax(format!("{feature} is not supported"), position) }
     }
 
+    pub(crate) fn too_complex(feature: &str, position: Position) -> Self {
+        Self { kind: ErrorKind::TooComplex, ..Self::unsupported(feature, position) }
+    }
+
     pub(crate) fn too_deep(position: Position) -> Self {
-        Self::unsupported(&format!("nesting deeper than {MAX_NESTING} levels"), position)
+        Self::too_complex(&format!("nesting deeper than {MAX_NESTING} levels"), position)
     }
 
     pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {

@@ -125,7 +125,7 @@ pub(crate) fn check_depth(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpa
         }
         if groups.current.depth() > MAX_CHAIN {
             let feature = format!("a chain of more than {MAX_CHAIN} operators, joins or set operations");
-            return Err(SyntaxError::unsupported(&feature, position(token.span.start))
+            return Err(SyntaxError::too_complex(&feature, position(token.span.start))
                 .with_hint("use an IN list or VALUES, which may be of any length"));
         }
         parser.advance_token();

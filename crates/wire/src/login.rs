@@ -113,7 +113,8 @@ impl Gate {
             let admitted = match socket.next().await?.ok()? {
                 PgWireFrontendMessage::CancelRequest(request) => {
                     self.cancellable.cancel(request.pid, &request.secret_key).await;
-                    return None;
+                    // libpq takes it for a failure if TLS ends without its closing message.
+                    return SinkExt::<PgWireBackendMessage>::close(&mut socket).await.ok().and(None);
                 }
                 PgWireFrontendMessage::Startup(startup) => self.log_in(&mut socket, startup).await,
                 _ => Err(refusal(sqlstate::PROTOCOL_VIOLATION, "expected a start-up message")),

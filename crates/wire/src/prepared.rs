@@ -88,16 +88,19 @@ impl Prepared {
                     .map_err(|error| parsed.failure(error))?;
                 // To the protocol the rows of a COPY are not a result.
                 let is_copy = matches!(parsed.statement, Statement::CopyOut(..));
+                let inferred =
+                    |(index, kind): (usize, &Option<_>)| match description.uuid_parameters.contains(&index) {
+                        true => Some(Type::UUID),
+                        false => Some(types::to_postgres(PostgresType::of_type(kind.as_ref()?))),
+                    };
                 (
-                    description.parameters,
+                    description.parameters.iter().enumerate().map(inferred).collect(),
                     if is_copy { Columns::default() } else { columns(&description.output)? },
                 )
             }
         };
         let parameter = |index: usize| {
-            let inferred =
-                || inferred.get(index)?.as_ref().map(|kind| types::to_postgres(PostgresType::of_type(kind)));
-            declared.get(index).cloned().flatten().or_else(inferred).unwrap_or(Type::TEXT)
+            [&declared, &inferred].iter().find_map(|types| types.get(index)?.clone()).unwrap_or(Type::TEXT)
         };
         let parameters = (0..declared.len().max(inferred.len())).map(parameter).collect();
         Ok(Self { parsed, parameters, columns })

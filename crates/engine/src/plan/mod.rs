@@ -52,6 +52,8 @@ pub(crate) struct Planner {
     pub datafusion: SessionState,
     pub activity: Arc<Activity>,
     pub parameter_types: Vec<Option<DataType>>,
+    /// The positions of those that stand for a uuid, which to the engine is text.
+    pub uuid_parameters: Vec<usize>,
     /// `None` while the statement is only described.
     pub parameters: Option<Vec<ScalarValue>>,
     /// Those of the tables that the statement has named so far.
@@ -83,6 +85,7 @@ impl Planner {
             datafusion,
             activity,
             parameter_types,
+            uuid_parameters: Vec::new(),
             parameters,
             schemas,
             changing: None,
@@ -201,7 +204,11 @@ impl Planner {
     pub async fn describe(mut self, statement: &Statement) -> Result<Description> {
         self.prepare_for(statement);
         match self.output(statement).await {
-            Ok(output) => Ok(Description { parameters: self.parameter_types, output }),
+            Ok(output) => Ok(Description {
+                parameters: self.parameter_types,
+                uuid_parameters: self.uuid_parameters,
+                output,
+            }),
             Err(error) => Err(self.session.suggesting(error).await),
         }
     }

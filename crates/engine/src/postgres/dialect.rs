@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::ast::*;
 use super::emptiness;
 use super::functions::Function as SystemFunction;
 use super::shape::Shape;
+use crate::sql::nodes::{arguments, function_name, last_word};
 
 const NAMED_OIDS: [&str; 4] = ["regclass", "regtype", "regproc", "regnamespace"];
 const ROUTINE_COLUMNS: [&str; 4] = ["typinput", "typoutput", "typreceive", "typsend"];
@@ -54,30 +55,12 @@ pub(super) fn parsed(pattern: &str, operands: &[&Expr]) -> Expr {
     expr
 }
 
-fn last_word(name: &ObjectName) -> String {
-    name.0.last().and_then(ObjectNamePart::as_ident).map(|last| last.value.to_lowercase()).unwrap_or_default()
-}
-
-pub(super) fn function_name(call: &Function) -> String {
-    last_word(&call.name)
-}
-
 fn unqualify(name: &mut ObjectName) {
     if let [ObjectNamePart::Identifier(schema), _] = &name.0[..]
         && ["pg_catalog", "information_schema"].contains(&&*schema.value.to_lowercase())
     {
         name.0.remove(0);
     }
-}
-
-fn arguments(call: &Function) -> Vec<&Expr> {
-    let FunctionArguments::List(list) = &call.args else { return Vec::new() };
-    list.args
-        .iter()
-        .filter_map(|argument| {
-            if let FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) = argument { Some(expr) } else { None }
-        })
-        .collect()
 }
 
 fn column_of(expr: &Expr) -> Option<&Ident> {

@@ -8,9 +8,10 @@ use std::ops::ControlFlow;
 use bergsql_syntax::Name;
 use datafusion::sql::sqlparser::ast::*;
 
-use super::dialect::{function_name, null, parsed};
+use super::dialect::{null, parsed};
 use super::rows::is_always_empty;
 use super::shape::Shape;
+use crate::sql::nodes::function_name;
 
 const AGGREGATES: [&str; 9] =
     ["count", "sum", "min", "max", "avg", "array_agg", "string_agg", "bool_and", "bool_or"];

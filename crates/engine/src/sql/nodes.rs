@@ -66,3 +66,21 @@ pub(super) fn call(function: &str, argument: Expr) -> Expr {
         within_group: Vec::new(),
     })
 }
+
+pub(crate) fn last_word(name: &ObjectName) -> String {
+    name.0.last().and_then(ObjectNamePart::as_ident).map(|last| last.value.to_lowercase()).unwrap_or_default()
+}
+
+pub(crate) fn function_name(call: &Function) -> String {
+    last_word(&call.name)
+}
+
+pub(crate) fn arguments(call: &Function) -> Vec<&Expr> {
+    let FunctionArguments::List(list) = &call.args else { return Vec::new() };
+    list.args
+        .iter()
+        .filter_map(|argument| {
+            if let FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) = argument { Some(expr) } else { None }
+        })
+        .collect()
+}

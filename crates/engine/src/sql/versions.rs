@@ -25,8 +25,10 @@ impl Planner {
         let split = ["branch_", "tag_", "snapshot_id_", "at_timestamp_"]
             .into_iter()
             .find_map(|kind| Some((kind, last.value.strip_prefix(kind)?)));
-        let (Some((kind, value)), Ok(table)) = (split, self.table(&shorter).await) else {
-            return Err(missing);
+        let Some((kind, value)) = split else { return Err(missing) };
+        let table = match self.table(&shorter).await {
+            Err(error) if error.kind == Kind::NoSuchTable => return Err(missing),
+            found => found?,
         };
         let table = match (kind, value.parse()) {
             ("branch_" | "tag_", _) => table.on_ref(value, Some(kind == "branch_")),
@@ -50,10 +52,9 @@ impl Planner {
 
     pub(crate) fn at_version(&mut self, table: Table, version: &Version) -> Result<Table> {
         // A description has no parameter values, so it shows the columns as they are now.
-        if self
-            .describe_version(version)
-            .is_some_and(|argument| self.parameters.is_none() && super::has_parameters(&argument.value))
-        {
+        if self.describe_version(version).is_some_and(|argument| {
+            self.parameters.is_none() && super::parameters::has_parameters(&argument.value)
+        }) {
             return Ok(table);
         }
         let table = match version {

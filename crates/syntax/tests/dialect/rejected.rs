@@ -163,7 +163,7 @@ fn trees_too_deep_for_a_stack_are_refused() {
         "EXPLAIN ".repeat(many),
     ];
     for text in chains {
-        assert_eq!(rejected(&text).kind, ErrorKind::Unsupported, "{}", &text[..40]);
+        assert_eq!(rejected(&text).kind, ErrorKind::TooComplex, "{}", &text[..40]);
     }
 }
 

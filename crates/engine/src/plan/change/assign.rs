@@ -1,6 +1,5 @@
 //! SET lists: which fields they name, and the row that they make of the old one.
 
-use bergsql_datafile::sql_type;
 use bergsql_syntax::{Assignment, Ident};
 use datafusion::common::Column;
 use datafusion::functions::core::expr_ext::FieldAccessor;
@@ -82,7 +81,7 @@ impl Assignments {
                 return Err(Error::new(Kind::InvalidQuery, format!("column {column} is set twice"))
                     .at(column.position()));
             }
-            planner.expect_parameter(value, Some(&sql_type(&path[path.len() - 1].field_type)));
+            planner.expect_value(value, &path[path.len() - 1].field_type);
             all.push((path, Some(value.clone()).filter(|value| !is_default(value))));
         }
         Ok(Self(all))

@@ -154,10 +154,7 @@ impl Planner {
                 check_width(values.len(), all.len()).at(clause.action.position)?;
                 let given = all.into_iter().zip(values).filter(|(_, value)| !is_default(value));
                 let expect = |(position, value): (usize, &ast::Expr)| {
-                    self.expect_parameter(
-                        value,
-                        Some(&bergsql_datafile::sql_type(&fields[position].field_type)),
-                    );
+                    self.expect_value(value, &fields[position].field_type);
                     positions.push(position);
                     value.clone()
                 };
