@@ -105,8 +105,8 @@ pub(super) fn scale_interval(call: &Call) -> Result<ScalarValue> {
     let micros = (span.nanoseconds as f64 / 1e3 * factor + days.fract() * 86_400e6).round();
     let parts = || {
         let whole = |count: f64| i32::try_from(count as i64).ok();
-        Some(IntervalMonthDayNano::new(whole(months)?, whole(days)?, (micros as i64).checked_mul(1000)?))
-            .filter(|_| factor.is_finite())
+        let nanos = (micros as i64).checked_mul(1000).filter(|_| factor.is_finite())?;
+        Some(IntervalMonthDayNano::new(whole(months)?, whole(days)?, nanos))
     };
     parts()
         .map(|span| ScalarValue::IntervalMonthDayNano(Some(span)))

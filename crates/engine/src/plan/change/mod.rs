@@ -125,9 +125,7 @@ impl Planner {
         let (changing, changed) = self.changed_rows(change).await?;
         let (table, inventory) = (&changing.table, changing.table.inventory().await?);
         let rules = table.rules(changed.command)?;
-        let condition = Some(&changed.rows)
-            .filter(|_| changed.command == Command::Delete)
-            .and_then(scope::sole_condition);
+        let condition = scope::sole_condition(&changed.rows).filter(|_| changed.command == Command::Delete);
         let whole_files = changing.begin(inventory.clone(), &self.datafusion, condition)?;
         let target = changed.values.is_some().then(|| new_rows_target(table, true)).transpose()?;
         let (insertion, staging) = inserted.unzip();
