@@ -9,6 +9,7 @@ use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use tracing::Level;
 
+use crate::ingest;
 use crate::output::Format;
 use crate::script::Source;
 
@@ -78,7 +79,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR", global = true, help_heading = SHARED)]
     pub spill_dir: Option<PathBuf>,
 
-    /// The least severe log lines to print [default: warn, and info for serve]
+    /// The least severe log lines to print [default: warn, and info for serve and ingest]
     #[arg(long, value_name = "LEVEL", value_parser = level(), ignore_case = true, global = true, help_heading = SHARED)]
     pub log_level: Option<Level>,
 
@@ -113,6 +114,16 @@ pub enum Command {
         #[command(flatten)]
         properties: Properties,
     },
+    /// Load CSV, JSON Lines or Parquet from files or a pipe, committing as it goes
+    ///
+    /// A second run goes on in each file where the first one stopped.
+    Ingest {
+        #[command(flatten)]
+        flags: ingest::Flags,
+
+        #[command(flatten)]
+        properties: Properties,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -133,7 +144,9 @@ impl Arguments {
         sources.sort_by_key(|(index, _)| *index);
         arguments.sources = sources.into_iter().map(|(_, source)| source).collect();
 
-        if let Some(Command::Serve { properties, .. }) = &mut arguments.command {
+        if let Some(Command::Serve { properties, .. } | Command::Ingest { properties, .. }) =
+            &mut arguments.command
+        {
             arguments.properties.pairs.append(&mut properties.pairs);
         }
         let was_given = |id| matches.value_source(id) == Some(clap::parser::ValueSource::CommandLine);
@@ -143,7 +156,7 @@ impl Arguments {
             Self::command()
                 .error(
                     ErrorKind::ArgumentConflict,
-                    "serve takes no -c, -f, -v, --format, --check or --dry-run",
+                    "serve and ingest take no -c, -f, -v, --format, --check or --dry-run",
                 )
                 .exit();
         }

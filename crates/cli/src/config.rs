@@ -31,7 +31,8 @@ pub struct Server {
 type Problem = String;
 
 pub fn load(arguments: &Arguments) -> Result<(Config, Server)> {
-    let (mut server, is_serving) = (Server::default(), arguments.command.is_some());
+    let (mut server, is_serving) =
+        (Server::default(), matches!(arguments.command, Some(crate::arguments::Command::Serve { .. })));
     let mut config = Config {
         memory_limit: arguments.memory_limit,
         threads: arguments.threads.map(usize::from),

@@ -1,6 +1,7 @@
 //! Ctrl-C: the first asks the running statement to stop, and a second, if that has not happened, ends the
 //! process.
 
+use futures::{Stream, stream};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 
@@ -36,6 +37,18 @@ impl Interrupt {
     }
 }
 
-pub fn listen(kind: SignalKind) -> Result<Signal> {
+fn listen(kind: SignalKind) -> Result<Signal> {
     signal(kind).map_err(|error| Failure::because("cannot listen for signals", error))
+}
+
+/// Each Ctrl-C and each SIGTERM.
+pub fn stop_signals() -> Result<impl Stream<Item = ()> + use<>> {
+    let signals = [listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?];
+    Ok(stream::unfold(signals, |[mut interrupt, mut terminate]| async {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        Some(((), [interrupt, terminate]))
+    }))
 }

@@ -5,6 +5,7 @@
 mod arguments;
 mod config;
 mod failure;
+mod ingest;
 mod interrupt;
 mod output;
 mod progress;
@@ -45,7 +46,7 @@ fn main() -> ExitCode {
     outcome.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }
 
-fn run(arguments: Arguments) -> Result<()> {
+fn run(mut arguments: Arguments) -> Result<()> {
     if arguments.check {
         return parse_scripts(&arguments).map(drop);
     }
@@ -56,11 +57,12 @@ fn run(arguments: Arguments) -> Result<()> {
     }
     let runtime = builder.thread_stack_size(STACK_SIZE).enable_all().build();
     let runtime = runtime.map_err(|error| Failure::because("cannot start the runtime", error))?;
-    let outcome = match &arguments.command {
+    let outcome = match arguments.command.take() {
         Some(Command::Serve { listen, allow_plaintext, .. }) => {
             server.allows_plaintext |= allow_plaintext;
-            runtime.block_on(serve::serve(listen, config, server))
+            runtime.block_on(serve::serve(&listen, config, server))
         }
+        Some(Command::Ingest { flags, .. }) => runtime.block_on(ingest::run(flags, config)),
         None => run_sql(&runtime, config, arguments),
     };
     // Commits and clean-ups have been waited for. What may still run only computes a cancelled result.
@@ -82,6 +84,8 @@ fn run_sql(runtime: &Runtime, config: Config, arguments: Arguments) -> Result<()
     let statements = if is_interactive { Vec::new() } else { parse_scripts(&arguments)? };
     let (engine, _context) = (runtime.block_on(Engine::open(config))?, runtime.enter());
     let mut runner = Runner::new(engine, arguments.format)?;
+    runner.may_read_input =
+        !arguments.sources.is_empty() && !arguments.sources.iter().any(script::Source::is_standard_input);
     if arguments.dry_run {
         tell("NOTICE: this is a dry run, and nothing that follows is kept");
     }

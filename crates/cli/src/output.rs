@@ -4,13 +4,13 @@ use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray, StructArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use arrow::error::ArrowError;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::util::display::FormatOptions;
 use arrow::util::pretty::pretty_format_batches_with_options;
 use bergsql_engine::Output;
-use bergsql_wire::json;
+use bergsql_load::export;
 use clap::ValueEnum;
 
 use crate::failure::{Failure, Result, tell};
@@ -61,11 +61,8 @@ impl Printer {
         match self.format {
             Format::Table if self.screen.is_some() => self.held.push(as_text(&screen::with_sizes(batch)?)?),
             Format::Table => self.held.push(as_text(batch)?),
-            Format::Csv => print(&csv(&as_text(batch)?, is_first))?,
-            Format::Json => {
-                let objects = json::to_strings(&StructArray::from(batch.clone()))?;
-                print(&objects.iter().flatten().flat_map(|object| [object, "\n"]).collect::<String>())?;
-            }
+            Format::Csv => print(&export::csv(batch, ',', is_first)?)?,
+            Format::Json => print(&export::json_lines(batch)?)?,
         }
         let is_enough = self.screen.is_some() && self.count as usize > screen::MAX_ROWS;
         Ok(if is_enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
@@ -112,47 +109,8 @@ fn as_text(batch: &RecordBatch) -> Result<RecordBatch> {
     let columns = batch
         .columns()
         .iter()
-        .map(|column| Ok(Arc::new(cells(column)?) as ArrayRef))
+        .map(|column| Ok(Arc::new(export::to_text(column)?) as ArrayRef))
         .collect::<Result<_>>()?;
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
-}
-
-fn cells(column: &ArrayRef) -> Result<StringArray> {
-    if column.data_type().is_nested() {
-        return Ok(json::to_strings(column)?);
-    }
-    let formatter = ArrayFormatter::try_new(column, &FormatOptions::new())?;
-    let nulls = column.logical_nulls();
-    let is_valid = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
-    let cell = |row| is_valid(row).then(|| formatter.value(row).try_to_string()).transpose();
-    Ok((0..column.len()).map(cell).collect::<std::result::Result<_, _>>()?)
-}
-
-/// Arrow's CSV writer prints a null and an empty string alike. Here, as in Postgres, the string is quoted.
-fn csv(batch: &RecordBatch, with_header: bool) -> String {
-    let mut text = String::new();
-    if with_header {
-        csv_line(&mut text, batch.schema().fields().iter().map(|field| Some(field.name().as_str())));
-    }
-    let columns: Vec<&StringArray> = batch.columns().iter().map(|column| column.as_string()).collect();
-    for row in 0..batch.num_rows() {
-        csv_line(&mut text, columns.iter().map(|column| column.is_valid(row).then(|| column.value(row))));
-    }
-    text
-}
-
-fn csv_line<'a>(text: &mut String, cells: impl Iterator<Item = Option<&'a str>>) {
-    for (index, cell) in cells.enumerate() {
-        if index > 0 {
-            text.push(',');
-        }
-        match cell {
-            Some(cell) if cell.is_empty() || cell.contains([',', '"', '\n', '\r']) => {
-                text.extend(["\"", &cell.replace('"', "\"\""), "\""]);
-            }
-            cell => text.push_str(cell.unwrap_or_default()),
-        }
-    }
-    text.push('\n');
 }

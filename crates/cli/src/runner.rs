@@ -2,16 +2,16 @@
 
 use std::time::Instant;
 
-use bergsql_engine::{Engine, Execution, Session};
-use bergsql_syntax::Statement;
-use futures::StreamExt;
+use bergsql_engine::{Engine, Execution, Fed, Feed, Session};
+use bergsql_syntax::{CopyFormat, CopySource, Statement};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::failure::{Failure, Result, tell};
 use crate::interrupt::Interrupt;
 use crate::output::{Format, Printer};
 use crate::progress::ProgressDisplay;
 use crate::screen::Screen;
-use crate::script::Parsed;
+use crate::script::{Parsed, piped_input};
 
 pub struct Runner {
     engine: Engine,
@@ -19,6 +19,8 @@ pub struct Runner {
     pub interrupt: Interrupt,
     /// Whether each statement is followed by the time it took.
     pub timing: bool,
+    /// Standard input holds no script, so COPY FROM STDIN may read it.
+    pub may_read_input: bool,
     format: Format,
     /// Set at the prompt, where a person reads the results.
     pub screen: Option<Screen>,
@@ -27,7 +29,15 @@ pub struct Runner {
 impl Runner {
     pub fn new(engine: Engine, format: Format) -> Result<Self> {
         let session = engine.session();
-        Ok(Self { engine, session, interrupt: Interrupt::catch()?, timing: false, format, screen: None })
+        Ok(Self {
+            engine,
+            session,
+            interrupt: Interrupt::catch()?,
+            timing: false,
+            may_read_input: false,
+            format,
+            screen: None,
+        })
     }
 
     /// Stops at the first failure. Outside a transaction, no commit or clean-up is under way when it returns.
@@ -67,8 +77,13 @@ impl Runner {
 
     async fn run_one(&self, Parsed { statement, origin }: &Parsed) -> Result<()> {
         let (started, locate) = (Instant::now(), |error| origin.locate(error));
-        let execution = self.session.execute(statement, &origin.text, Vec::new()).await.map_err(locate)?;
-        let printer = self.collect(execution, matches!(statement, Statement::Query(_)), locate).await?;
+        let mut execution =
+            self.session.execute(statement, &origin.text, Vec::new()).await.map_err(locate)?;
+        let feeding = self.feed(execution.feed.take(), statement);
+        let ((), printer) = tokio::try_join!(
+            feeding,
+            self.collect(execution, matches!(statement, Statement::Query(_)), locate)
+        )?;
         // The time that a person spends in the pager is not the statement's.
         let elapsed = started.elapsed();
         printer.finish()?;
@@ -78,13 +93,30 @@ impl Runner {
         Ok(())
     }
 
+    async fn feed(&self, feed: Option<Feed>, statement: &Statement) -> Result<()> {
+        let Some(Feed { sender, .. }) = feed else { return Ok(()) };
+        let is_text = matches!(statement, Statement::CopyIn(copy) if matches!(&copy.source, CopySource::Client(layout) if layout.format != CopyFormat::Binary));
+        if !self.may_read_input || !is_text {
+            return Err(Failure::new(
+                "here COPY FROM STDIN takes only text or CSV, and only under -c or -f",
+                Some("COPY INTO loads files"),
+            ));
+        }
+        let mut blocks = piped_input().map_ok(Fed::Text).chain(stream::iter([Ok(Fed::End)]));
+        while let Some(fed) =
+            blocks.try_next().await.map_err(|cause| Failure::because("cannot read standard input", cause))?
+            && sender.send(fed).await.is_ok()
+        {}
+        Ok(())
+    }
+
     async fn collect(
         &self,
         execution: Execution,
         is_query: bool,
         locate: impl Fn(bergsql_engine::Error) -> Failure,
     ) -> Result<Printer> {
-        let Execution { output, mut batches, activity } = execution;
+        let Execution { output, mut batches, activity, .. } = execution;
         let mut printer = Printer::new(output, self.format, self.screen);
         let mut display = ProgressDisplay::new();
         loop {

@@ -1,16 +1,37 @@
 //! Where SQL text comes from, and the statements in it.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use bergsql_syntax::{Piece, Position, Statement, parse, split, substitute};
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 
 use crate::failure::{Failure, Result};
 
 pub enum Source {
     Text(String),
     File(PathBuf),
+}
+
+impl Source {
+    pub fn is_standard_input(&self) -> bool {
+        matches!(self, Self::File(path) if path == Path::new("-"))
+    }
+}
+
+/// Standard input as data. Nothing is read before it is asked for.
+pub fn piped_input() -> BoxStream<'static, io::Result<Bytes>> {
+    let read = || {
+        let mut block = vec![0; 256 << 10];
+        io::stdin()
+            .read(&mut block)
+            .map(|length| (length > 0).then(|| (Bytes::copy_from_slice(&block[..length]), ())))
+    };
+    stream::try_unfold((), move |()| async move { tokio::task::spawn_blocking(read).await? }).boxed()
 }
 
 pub struct Script {
@@ -30,7 +51,7 @@ pub fn read_all(sources: &[Source]) -> Result<Vec<Script>> {
             commands += 1;
             script(format!("<command {commands}>"), Ok(text.clone()))
         }
-        Source::File(path) if path == Path::new("-") => standard_input(),
+        _ if source.is_standard_input() => standard_input(),
         Source::File(path) => script(path.display().to_string(), fs::read_to_string(path)),
     };
     sources.iter().map(read).collect()

@@ -9,11 +9,10 @@ use std::time::Duration;
 
 use bergsql_engine::{Config, Engine, Role, User};
 use bergsql_wire::{Accounts, Options, Tls};
-use futures::stream;
+use futures::StreamExt;
 use rand::distr::{Alphanumeric, SampleString};
 use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
-use tokio::signal::unix::SignalKind;
 
 use crate::config::Server;
 use crate::failure::{Failure, Result};
@@ -31,7 +30,7 @@ pub async fn serve(address: &str, mut config: Config, server: Server) -> Result<
     let engine = Engine::open(config).await?;
     let options = options(server, &engine)?;
     // Caught before the address is announced, so that whoever reads it can stop the server cleanly at once.
-    let signals = [interrupt::listen(SignalKind::interrupt())?, interrupt::listen(SignalKind::terminate())?];
+    let stops = interrupt::stop_signals()?.inspect(|()| tracing::info!("shutting down"));
 
     let cannot_listen = |error| {
         Failure::new(
@@ -49,14 +48,6 @@ pub async fn serve(address: &str, mut config: Config, server: Server) -> Result<
     }
     tracing::info!("listening on {address}");
 
-    let stops = stream::unfold(signals, |[mut interrupt, mut terminate]| async {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-        tracing::info!("shutting down");
-        Some(((), [interrupt, terminate]))
-    });
     bergsql_wire::serve(listener, engine, options, stops).await;
     Ok(())
 }

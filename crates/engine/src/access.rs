@@ -42,8 +42,9 @@ impl Role {
             | CheckTable { .. }
             | DeclareCursor { .. }
             | CopyOut(..)
+            | CopyTo(_)
             | Assert(_) => Self::Reader,
-            Insert(_) | RowChange(_) | Truncate(_) => Self::Writer,
+            Insert(_) | CopyIn(_) | RowChange(_) | Truncate(_) => Self::Writer,
             Call(call) if call.procedure.value.eq_ignore_ascii_case("scd2") => Self::Writer,
             _ => Self::Admin,
         }
@@ -165,6 +166,22 @@ impl Session {
             Kind::Forbidden,
             format!("permission denied: user {user} needs the role {role} on {place}"),
         ))
+    }
+
+    /// For writing a file that is no table's.
+    pub(crate) fn require_writer_of_any(&self) -> Result<()> {
+        match self
+            .presence
+            .user
+            .as_ref()
+            .filter(|user| user.grants.iter().all(|(role, _)| *role < Role::Writer))
+        {
+            Some(user) => Err(Error::new(
+                Kind::Forbidden,
+                format!("permission denied: user {} needs the role writer", user.name),
+            )),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn require_on(

@@ -15,6 +15,8 @@ pub(crate) enum Kind {
     InvalidOption,
     InvalidData,
     InvalidText,
+    BadFile,
+    NoSuchFile,
     OutOfRange,
     DivisionByZero,
     NullInRequired,
@@ -111,6 +113,8 @@ impl Error {
             Kind::InvalidOption => "22023",
             Kind::InvalidData => "22000",
             Kind::InvalidText => "22P02",
+            Kind::BadFile => "22P04",
+            Kind::NoSuchFile => "58P01",
             Kind::OutOfRange => "22003",
             Kind::DivisionByZero => "22012",
             Kind::NullInRequired => "23502",
@@ -227,6 +231,29 @@ impl From<bergsql_datafile::Error> for Error {
             Encoding(_) => Kind::Internal,
         };
         Self::new(kind, error)
+    }
+}
+
+impl From<bergsql_load::Error> for Error {
+    fn from(error: bergsql_load::Error) -> Self {
+        use bergsql_load::Error::*;
+        let message = error.to_string();
+        let (kind, hint) = match error {
+            DataFile(error) => return error.into(),
+            Arrow(error) => return error.into(),
+            Storage(cause) => (Kind::of_storage(&cause), None),
+            NoFiles(_) => (Kind::NoSuchFile, None),
+            File { hint, .. } => (Kind::BadFile, hint),
+            Row(reject) => {
+                let kind = match (&reject.column, &reject.value) {
+                    (_, Some(_)) => Kind::InvalidText,
+                    _ if reject.reason.contains("NOT NULL") => Kind::NullInRequired,
+                    _ => Kind::BadFile,
+                };
+                (kind, reject.hint.map(String::from))
+            }
+        };
+        Self::new(kind, message).with_hint(hint)
     }
 }
 

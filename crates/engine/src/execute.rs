@@ -42,6 +42,7 @@ impl Session {
         let mut planner = Planner::new(self, types, Some(parameters));
         let (mut watch, activity) = (self.watch(statement, text, &planner), planner.activity.clone());
         let (mut output, plan) = watch.over(without_panic(planner.plan(statement))).await?;
+        let feed = planner.feed.take().filter(|_| !planner.is_only_explained);
         let shown = match (&mut output, zone_in(planner.datafusion.config_options())) {
             (Output::Rows(schema), Some(zone)) => {
                 let in_zone =
@@ -77,7 +78,7 @@ impl Session {
             .map_err(move |error| if writes { error.saying_what_changed() } else { error })
             .try_filter(move |_| std::future::ready(has_rows))
             .map(move |batch| shown.as_ref().map_or(batch.clone(), |schema| cast_to(&batch?, schema)));
-        Ok(Execution { output, batches: batches.boxed(), activity })
+        Ok(Execution { output, batches: batches.boxed(), activity, feed })
     }
 
     fn watch(&self, statement: &Statement, text: &str, planner: &Planner) -> Watch {

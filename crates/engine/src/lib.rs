@@ -24,6 +24,8 @@ pub use config::Config;
 pub use datafusion::scalar::ScalarValue;
 pub use engine::Engine;
 pub use error::{Error, Result};
+pub use plan::{Fed, Feed, Ingest, Ingested};
 pub use postgres::PostgresType;
 pub use session::{Description, Execution, Login, Output, Session};
 pub use settings::{SERVER_VERSION, Settings};
+pub use sql::duration;

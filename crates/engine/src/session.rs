@@ -15,7 +15,7 @@ use futures::stream::BoxStream;
 use crate::error::Result;
 use crate::execute::without_panic;
 use crate::names::Defaults;
-use crate::plan::{Cursor, Planner};
+use crate::plan::{Cursor, Feed, Planner};
 use crate::presence::Presence;
 use crate::{Engine, Settings, User};
 
@@ -42,6 +42,8 @@ pub struct Execution {
     /// The statement runs while this is polled, and is cancelled if it is dropped.
     pub batches: BoxStream<'static, Result<RecordBatch>>,
     pub activity: Arc<Activity>,
+    /// For COPY FROM STDIN, which waits for it.
+    pub feed: Option<Feed>,
 }
 
 /// A remote user who has proved who they are.

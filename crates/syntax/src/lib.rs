@@ -20,7 +20,8 @@ pub use crate::error::{ErrorKind, SyntaxError};
 pub use crate::limits::{MAX_CHAIN, MAX_NESTING, STACK_SIZE};
 pub use crate::outline::{Class, outline, redact};
 pub use crate::parser::{
-    parse, parse_expression, parse_name, parse_sort_order, parse_strategy, parse_view, take_version,
+    file_option, parse, parse_expression, parse_name, parse_sort_order, parse_strategy, parse_view,
+    take_version,
 };
 pub use crate::position::Position;
 pub use crate::split::{Piece, is_complete, split};

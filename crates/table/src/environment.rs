@@ -10,6 +10,8 @@ use tokio_util::task::TaskTracker;
 /// More than this for each thread would only hold row groups that wait for their turn.
 const ROW_GROUP_BYTES_PER_THREAD: u64 = 256 << 20;
 
+const HELD_BYTES: u64 = 1 << 30;
+
 pub trait Clock: Debug + Send + Sync {
     /// Milliseconds since 1970.
     fn now(&self) -> i64;
@@ -46,5 +48,10 @@ impl Memory {
     pub fn new(limit: u64, spill_folder: PathBuf) -> Self {
         let row_groups = (limit / 2).min(pool::threads() as u64 * ROW_GROUP_BYTES_PER_THREAD);
         Self { row_groups: Budget::new(row_groups), spillable: Budget::new(limit / 5 * 2), spill_folder }
+    }
+
+    /// For rows that must be kept until they are committed.
+    pub fn for_holding(&self) -> u64 {
+        (self.spillable.bytes() / 2).min(HELD_BYTES)
     }
 }

@@ -6,6 +6,7 @@
 
 mod activity;
 pub mod alter;
+pub mod bookmarks;
 pub mod change;
 pub mod check;
 mod commit;

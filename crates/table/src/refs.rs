@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use iceberg::spec::{self, MAIN_BRANCH, Snapshot, SnapshotRef};
 
+use crate::bookmarks::settle_if_any;
 use crate::commit::{Attempt, Edit, Operation, Producer};
 use crate::expiry::{ancestors, instant};
 use crate::manifest::{Entry, Status};
@@ -213,7 +214,11 @@ impl Operation for MoveBranch {
         match self.is_copied(base)? {
             true => self.append_again(base).await.map(Some),
             false if self.from == Some(self.to) => Ok(None),
-            false => Ok(Some(base.move_branch(self.to)?.into())),
+            false => {
+                let mut change = base.move_branch(self.to)?;
+                change.updates.extend(settle_if_any(&base.after(change.clone())?));
+                Ok(Some(change.into()))
+            }
         }
     }
 }

@@ -47,7 +47,7 @@ impl Staging {
         })
     }
 
-    pub(crate) fn set_may_be_published(&self, may: bool) {
+    pub fn set_may_be_published(&self, may: bool) {
         self.may_be_published.store(may, Ordering::SeqCst);
     }
 
@@ -101,13 +101,16 @@ impl Storage for Staging {
         self.storage.list(folder, skip)
     }
 
-    /// Every name has a fresh uuid in it, so the file can be nobody else's.
+    /// A table's file has a fresh uuid in its name, so it can be nobody else's. An export's may be taken.
     async fn create(&self, location: &Location) -> bergsql_storage::Result<Box<dyn Upload>> {
-        self.created.lock().unwrap_or_else(PoisonError::into_inner).push(location.clone());
-        Ok(Box::new(StagedUpload {
-            upload: self.storage.create(location).await?,
-            _staging: self.this.upgrade(),
-        }))
+        let created = || self.created.lock().unwrap_or_else(PoisonError::into_inner);
+        created().push(location.clone());
+        let upload = self.storage.create(location).await.inspect_err(|error| {
+            if error.source.kind() == io::ErrorKind::AlreadyExists {
+                created().retain(|other| other != location);
+            }
+        })?;
+        Ok(Box::new(StagedUpload { upload, _staging: self.this.upgrade() }))
     }
 
     async fn delete_each(&self, files: Vec<Location>) -> Vec<bergsql_storage::Result<bool>> {

@@ -60,6 +60,11 @@ pub(crate) struct Client {
     _place: OwnedSemaphorePermit,
 }
 
+fn cancelled() -> Failure {
+    let failure = Failure::new(sqlstate::CANCELED, "canceling statement due to user request");
+    failure.with_hint(Some("it changed nothing unless it had begun to commit"))
+}
+
 impl Client {
     pub(crate) fn new(
         socket: Framed<MaybeTls, PgWireMessageServerCodec<()>>,
@@ -90,6 +95,18 @@ impl Client {
         Ok(message)
     }
 
+    /// A further message for the statement that is running, unless the client cancels that first.
+    pub(crate) async fn receive_more(&mut self) -> Result<PgWireFrontendMessage> {
+        if let Some((message, _)) = self.read_ahead.pop_front() {
+            return Ok(message);
+        }
+        tokio::select! {
+            biased;
+            _ = &mut self.cancel_request => Err(cancelled()),
+            read = self.socket.next() => Ok(self.accept(read).await?.0),
+        }
+    }
+
     async fn accept(&mut self, read: Option<PgWireResult<Received>>) -> Result<Received> {
         match read.ok_or(Failure::Disconnected)? {
             Ok(message) => Ok(message),
@@ -110,10 +127,7 @@ impl Client {
             let bytes_ahead: usize = self.read_ahead.iter().map(|(_, length)| length).sum();
             tokio::select! {
                 biased;
-                _ = &mut self.cancel_request => {
-                    let failure = Failure::new(sqlstate::CANCELED, "canceling statement due to user request");
-                    return Err(failure.with_hint(Some("it changed nothing unless it had begun to commit")));
-                }
+                _ = &mut self.cancel_request => return Err(cancelled()),
                 result = &mut work => return Ok(result),
                 read = self.socket.next(), if self.read_ahead.len() < READ_AHEAD && bytes_ahead < MAX_MESSAGE_BYTES => {
                     let message = self.accept(read).await?;

@@ -9,7 +9,7 @@ use crate::failure::Result;
 use crate::value::{Columns, Format, Rows, message};
 
 /// The signature, no flags and no extension.
-const BINARY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+pub(crate) const BINARY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_DATA: u8 = b'd';
 
 pub(crate) struct CopyOut {

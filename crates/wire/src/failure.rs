@@ -13,6 +13,7 @@ pub(crate) mod sqlstate {
     pub(crate) const DATA_EXCEPTION: &str = "22000";
     pub(crate) const INVALID_TEXT: &str = "22P02";
     pub(crate) const INVALID_BINARY: &str = "22P03";
+    pub(crate) const BAD_COPY_FORMAT: &str = "22P04";
     pub(crate) const IN_FAILED_TRANSACTION: &str = "25P02";
     pub(crate) const UNKNOWN_STATEMENT: &str = "26000";
     pub(crate) const LOGIN_REFUSED: &str = "28000";

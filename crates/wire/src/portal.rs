@@ -6,8 +6,8 @@ use std::time::Duration;
 use arrow::array::timezone::Tz;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
-use bergsql_engine::{Execution, Output, ScalarValue, Session};
-use bergsql_syntax::{Show, Statement};
+use bergsql_engine::{Execution, Feed, Output, ScalarValue, Session};
+use bergsql_syntax::{CopyFormat, CopySource, Show, Statement};
 use futures::StreamExt;
 use pgwire::messages::PgWireBackendMessage as Reply;
 use pgwire::messages::copy::CopyDone;
@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::client::Client;
 use crate::copy::CopyOut;
+use crate::copy_in;
 use crate::failure::{Failure, Result, report, sqlstate};
 use crate::prepared::{self, Parsed, Prepared};
 use crate::value::{Columns, Format, Rows, message, parameter};
@@ -139,6 +140,9 @@ impl Running {
 
     /// Sends at most `limit` rows, and then says whether the statement is complete or suspended.
     pub(crate) async fn send_rows(&mut self, client: &mut Client, limit: usize) -> Result<()> {
+        if let Some(feed) = self.execution.feed.take() {
+            self.copy_in(client, feed).await?;
+        }
         let tag = match self.execution.output {
             Output::Count(_) | Output::Done(_) if self.ended => {
                 return Err(Failure::new(sqlstate::WRONG_STATE, "the portal has already run"));
@@ -157,6 +161,23 @@ impl Running {
             },
         };
         client.send(Reply::CommandComplete(CommandComplete::new(tag))).await
+    }
+
+    /// The statement gives nothing before the rows have ended, unless it is an error.
+    async fn copy_in(&mut self, client: &mut Client, feed: Feed) -> Result<()> {
+        let Statement::CopyIn(copy) = &self.parsed.statement else {
+            return Err(Failure::new(
+                sqlstate::FEATURE_NOT_SUPPORTED,
+                "EXPLAIN ANALYZE cannot run COPY FROM STDIN",
+            ));
+        };
+        let is_binary =
+            matches!(&copy.source, CopySource::Client(layout) if layout.format == CopyFormat::Binary);
+        tokio::select! {
+            biased;
+            received = copy_in::receive(client, feed, is_binary) => received,
+            Some(Err(error)) = self.execution.batches.next() => Err(self.parsed.failure(error)),
+        }
     }
 
     async fn copy_out(&mut self, client: &mut Client) -> Result<usize> {

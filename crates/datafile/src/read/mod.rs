@@ -8,11 +8,11 @@ mod source;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::FilterBuilder;
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use iceberg::spec::NestedFieldRef;
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 
 pub use conform::to_storage;
 pub use input::{Input, Lineage};
@@ -44,6 +44,37 @@ impl Source {
         self.decode(fetched, row_group, fields, form)
     }
 
+    pub fn stored_schema(&self) -> Result<SchemaRef> {
+        Ok(self.arrow_footer()?.schema().clone())
+    }
+
+    /// All rows and columns of one row group.
+    pub async fn read_stored(
+        &self,
+        row_group: usize,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        let leaves = 0..self.footer.file_metadata().schema_descr().num_columns();
+        let fetched = self.fetch(leaves.map(|leaf| self.chunk_range(row_group, leaf)).try_collect()?).await?;
+        let (mut reader, input) =
+            (self.reader(fetched, row_group, ProjectionMask::all())?, self.input.clone());
+        Ok(std::iter::from_fn(move || guarded(&input, || reader.next().transpose()).transpose()))
+    }
+
+    fn reader(
+        &self,
+        fetched: Fetched,
+        row_group: usize,
+        columns: ProjectionMask,
+    ) -> Result<ParquetRecordBatchReader> {
+        let group = self.footer.row_group(row_group);
+        let row_bytes = (group.total_byte_size() / group.num_rows().max(1)).max(1) as usize;
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, self.arrow_footer()?)
+            .with_row_groups(vec![row_group])
+            .with_projection(columns)
+            .with_batch_size((BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS));
+        guarded(&self.input, || builder.build())
+    }
+
     pub(crate) fn decode(
         &self,
         fetched: Fetched,
@@ -53,14 +84,10 @@ impl Source {
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
         let roots: Vec<Option<usize>> = fields.iter().map(|field| self.root_of(field.id)).collect();
         let selected: Vec<usize> = roots.iter().flatten().copied().sorted().dedup().collect();
-        let (group, schema) = (self.footer.row_group(row_group), self.footer.file_metadata().schema_descr());
-        let row_bytes = (group.total_byte_size() / group.num_rows().max(1)).max(1) as usize;
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, self.arrow_footer()?)
-            .with_row_groups(vec![row_group])
-            .with_projection(ProjectionMask::roots(schema, selected.iter().copied()))
-            .with_batch_size((BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS));
-        let (input, fields) = (self.input.clone(), fields.to_vec());
-        let mut reader = guarded(&input, || builder.build())?;
+        let columns =
+            ProjectionMask::roots(self.footer.file_metadata().schema_descr(), selected.iter().copied());
+        let (mut reader, input, fields) =
+            (self.reader(fetched, row_group, columns)?, self.input.clone(), fields.to_vec());
 
         let schema = fields
             .iter()

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use bergsql_storage::Storage;
+use bergsql_storage::{Location, Storage};
 use bytes::{Buf, Bytes};
 use iceberg::spec::PrimitiveType;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
@@ -63,20 +63,37 @@ impl Source {
             ));
         }
         let roots = layout::roots_by_id(&input, footer.file_metadata().schema_descr())?;
+        Ok(Self::new(storage, input, footer, tail, roots))
+    }
+
+    /// Opens a file that is no table's. Its columns are read as they are stored, by [`Self::read_stored`].
+    pub async fn open_foreign(storage: Arc<dyn Storage>, location: Location, size: u64) -> Result<Self> {
+        let input = Input::new(location, size, 0);
+        let (footer, tail) = read_footer(&*storage, &input, PageIndexPolicy::Skip).await?;
+        if footer.row_groups().iter().any(|group| !(0..=i64::from(u32::MAX)).contains(&group.num_rows())) {
+            return Err(Error::damaged(&input.location, "a row group has an impossible number of rows"));
+        }
+        Ok(Self::new(storage, Arc::new(input), footer, tail, HashMap::new()))
+    }
+
+    fn new(
+        storage: Arc<dyn Storage>,
+        input: Arc<Input>,
+        footer: ParquetMetaData,
+        tail: (u64, Bytes),
+        roots: HashMap<i32, usize>,
+    ) -> Self {
         let mut starts = vec![0];
         footer
             .row_groups()
             .iter()
             .for_each(|group| starts.push(starts[starts.len() - 1] + group.num_rows() as u64));
-        Ok(Self {
-            input,
-            footer: Arc::new(footer),
-            storage,
-            tail,
-            roots,
-            arrow_footer: OnceLock::new(),
-            starts,
-        })
+        Self { input, footer: Arc::new(footer), storage, tail, roots, arrow_footer: OnceLock::new(), starts }
+    }
+
+    /// At least the footer.
+    pub fn last_bytes(&self) -> &[u8] {
+        &self.tail.1
     }
 
     /// Opens a Parquet file that no manifest describes, and fills in its number of rows.

@@ -1,14 +1,16 @@
 //! What can be told of a statement by its kind alone.
 
-use bergsql_syntax::{RowChangeKind, SavepointAction, Statement};
+use bergsql_syntax::{CopySource, RowChangeKind, SavepointAction, Statement};
 
 use crate::Output;
 
-/// Whether running `statement` can change a catalog or a table.
+/// Whether running `statement` can change a catalog, a table or a file.
 pub(crate) fn writes(statement: &Statement) -> bool {
     use Statement::*;
     match statement {
         Insert(_)
+        | CopyIn(_)
+        | CopyTo(_)
         | RowChange(_)
         | Truncate(_)
         | CreateNamespace { .. }
@@ -55,6 +57,8 @@ pub(super) fn tag(statement: &Statement) -> Option<Output> {
             RowChangeKind::Update { .. } => "UPDATE",
             RowChangeKind::Merge { .. } => "MERGE",
         }),
+        CopyIn(copy) if matches!(copy.source, CopySource::Client(_)) => Output::Count("COPY"),
+        CopyTo(_) => Output::Count("COPY"),
         Truncate(_) => Output::Done("TRUNCATE TABLE"),
         CreateTable(create) if create.query.is_some() => Output::Count("SELECT"),
         CreateTable(_) => Output::Done("CREATE TABLE"),
@@ -90,7 +94,7 @@ pub(super) fn follows_time_zone(statement: &Statement) -> bool {
     match statement {
         Explain { inner, .. } => follows_time_zone(inner),
         Query(_) | Insert(_) | RowChange(_) | CreateTable(_) | Assert(_) => true,
-        other => matches!(other, DeclareCursor { .. } | Fetch { .. } | CopyOut(..)),
+        other => matches!(other, DeclareCursor { .. } | Fetch { .. } | CopyOut(..) | CopyIn(_) | CopyTo(_)),
     }
 }
 

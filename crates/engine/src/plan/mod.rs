@@ -9,6 +9,7 @@ mod cursor;
 mod explain;
 mod insert;
 mod kinds;
+mod load;
 mod optimize;
 mod preview;
 mod query;
@@ -34,6 +35,8 @@ use futures::future::BoxFuture;
 
 pub(crate) use cursor::{Cursor, folded};
 pub(crate) use kinds::{may_plan_again, rehearsed, writes};
+pub(crate) use load::READ_FUNCTIONS;
+pub use load::{Fed, Feed, Ingest, Ingested};
 pub(crate) use types::type_name;
 
 use crate::error::{At, Error, Kind, Result};
@@ -68,6 +71,8 @@ pub(crate) struct Planner {
     pub open_views: Vec<String>,
     /// What the user needs on each table that is looked up. It is lowered only inside a FROM clause.
     pub role: Role,
+    /// Where the rows of a COPY FROM STDIN go in.
+    pub feed: Option<Feed>,
 }
 
 impl Planner {
@@ -93,6 +98,7 @@ impl Planner {
             is_only_explained: false,
             open_views: Vec::new(),
             role: Role::Admin,
+            feed: None,
         }
     }
 
@@ -170,6 +176,8 @@ impl Planner {
                 Ok(explain::plan(plan, *analyze, *verbose, self.datafusion.task_ctx()))
             }),
             Insert(insert) => Box::pin(self.insert(insert)),
+            CopyIn(copy) => Box::pin(self.copy_in(copy)),
+            CopyTo(copy) => Box::pin(self.copy_to(copy)),
             RowChange(change) => Box::pin(self.change_rows(change)),
             Truncate(target) => Box::pin(self.truncate(target)),
             CreateTable(create) => Box::pin(self.create_table(create)),
@@ -219,6 +227,7 @@ impl Planner {
             Insert(insert) => drop(self.insert_rows(insert).await?),
             RowChange(change) => drop(self.changed_rows(change).await?),
             CreateTable(create) => drop(self.create_table_rows(create).await?),
+            CopyTo(copy) => self.describe_copy_to(copy).await?,
             AlterTable(alter) => self.describe_alter(alter),
             DeclareCursor { query, .. } => drop(self.describe_query(query).await?),
             Assert(assert) => drop(self.describe_query(&assert.query).await?),
@@ -228,6 +237,7 @@ impl Planner {
             (_, Some(tag)) => return Ok(tag),
             (Query(query) | CopyOut(query, _), _) => self.describe_query(query).await?,
             (Explain { inner, .. }, _) => Box::pin(self.output(inner)).await.map(|_| explain::schema())?,
+            (CopyIn(copy), _) => self.describe_copy_in(copy),
             (Optimize(optimize), _) => self.describe_optimize(optimize),
             (Vacuum(vacuum), _) => self.describe_vacuum(vacuum),
             (RemoveOrphans(remove), _) => self.describe_remove_orphans(remove),

@@ -25,6 +25,7 @@ pub(crate) use directory::Oids;
 pub(crate) use table::narrow;
 pub use types::PostgresType;
 pub(crate) use types::{marked, type_named};
+pub(crate) use values::strftime;
 
 use crate::error::Result;
 use crate::plan::Planner;

@@ -61,10 +61,13 @@ pub(super) fn like_escape(call: &Call) -> Result<ScalarValue> {
     Ok(text.into())
 }
 
-/// A template for times, as DataFusion takes it. A pattern that we lack is refused, or it would be printed.
 pub(super) fn time_format(call: &Call) -> Result<ScalarValue> {
-    let template = call.text(0).unwrap_or_default();
-    let (mut rest, mut text) = (&*template, String::new());
+    strftime(&call.text(0).unwrap_or_default()).map(Into::into)
+}
+
+/// A template for times, as chrono takes it. A pattern that we lack is refused, or it would be printed.
+pub(crate) fn strftime(template: &str) -> Result<String> {
+    let (mut rest, mut text) = (template, String::new());
     while let Some(first) = rest.chars().next() {
         // Where the case of a pattern is that of its result, only the case above is known.
         let fits = |(pattern, ours): &&(&str, &str)| {
@@ -85,7 +88,7 @@ pub(super) fn time_format(call: &Call) -> Result<ScalarValue> {
         text += ours;
         rest = &rest[taken..];
     }
-    Ok(text.into())
+    Ok(text)
 }
 
 /// As in Postgres, a part of a month is that of 30 days, and a part of a day that of 24 hours.

@@ -177,6 +177,11 @@ impl Planner {
     }
 }
 
+/// Reads a length of time such as `10s` or `5 minutes`.
+pub fn duration(text: &str) -> Option<std::time::Duration> {
+    milliseconds(&text.into()).map(std::time::Duration::from_millis)
+}
+
 pub(crate) fn milliseconds(value: &ScalarValue) -> Option<u64> {
     // A bare number has no unit, and a month no fixed length.
     let interval = value

@@ -30,6 +30,7 @@ use datafusion::sql::sqlparser::ast::{self, Query, SetExpr};
 use iceberg::spec::NestedFieldRef;
 
 pub(crate) use aliases::{Alias, last_word};
+pub use arguments::duration;
 pub(crate) use arguments::milliseconds;
 pub(crate) use coercion::ExactCasts;
 pub(crate) use context::simplify;

@@ -24,7 +24,7 @@ use super::{qualifier, table_alias};
 use crate::Role;
 use crate::error::{At, Error, Kind, Result, did_you_mean};
 use crate::names::name_in;
-use crate::plan::Planner;
+use crate::plan::{Planner, READ_FUNCTIONS};
 use crate::scan::{IcebergTable, MetadataTable};
 
 /// Stands before the name of the table that a statement changes, where the query is to have its addresses.
@@ -256,6 +256,9 @@ impl Planner {
         function: &str,
         arguments: &[FunctionArg],
     ) -> Result<Option<Relation>> {
+        if let Some(reader) = READ_FUNCTIONS.into_iter().find(|(name, _)| *name == function) {
+            return Ok(Some(Relation::Derived(Box::pin(self.read_files(reader, arguments)).await?)));
+        }
         let view = View::FUNCTIONS.iter().find(|(name, _)| *name == function).map(|(_, view)| *view);
         if view.is_none() && function != SCAN_FUNCTION {
             if function == "unnest" || self.datafusion.table_functions().contains_key(function) {
@@ -263,10 +266,18 @@ impl Planner {
             }
             let hint = did_you_mean(
                 function,
-                View::FUNCTIONS.iter().map(|(name, _)| *name).chain([SCAN_FUNCTION]).map(String::from),
+                View::FUNCTIONS
+                    .iter()
+                    .map(|(name, _)| *name)
+                    .chain([SCAN_FUNCTION])
+                    .chain(READ_FUNCTIONS.map(|(name, _)| name))
+                    .map(String::from),
             );
-            return Err(Error::new(Kind::InvalidQuery, format!("table function {function} does not exist"))
-                .with_hint(hint));
+            return Err(Error::new(
+                Kind::NoSuchFunction,
+                format!("table function {function} does not exist"),
+            )
+            .with_hint(hint));
         }
         let (what, example) = view
             .map_or(("the location of a metadata file", "/data/t/metadata/v1.metadata.json"), |_| {

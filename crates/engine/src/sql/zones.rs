@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Days, Offset, TimeZone};
+use bergsql_load::offset_on_the_clock;
+use chrono::DateTime;
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::compute::{cast, try_binary};
@@ -84,7 +85,7 @@ pub(super) fn converting(
     Ok(cast(&convert(&local, &in_zone(to, zone))?, to)?)
 }
 
-/// Arrow refuses a time that the clocks skip or show twice. Postgres takes the later instant.
+/// Arrow refuses a time that the clocks skip or show twice.
 ///
 /// The same values come read in UTC and in another zone. Where they agree, the text had its own offset.
 fn placed(
@@ -101,9 +102,7 @@ fn placed(
     };
     let place = |ticks: i64| {
         let wall = DateTime::from_timestamp(ticks.div_euclid(per_second), 0)?.naive_utc();
-        let before_gap = || Some(zone.offset_from_utc_datetime(&wall.checked_sub_days(Days::new(1))?));
-        let offset = zone.offset_from_local_datetime(&wall).latest().or_else(before_gap)?;
-        ticks.checked_sub(i64::from(offset.fix().local_minus_utc()) * per_second)
+        ticks.checked_sub(i64::from(offset_on_the_clock(zone, wall)?) * per_second)
     };
     try_binary(in_utc.as_primitive::<Int64Type>(), elsewhere.as_primitive::<Int64Type>(), |ticks, other| {
         let instant = if ticks == other { Some(ticks) } else { place(ticks) };

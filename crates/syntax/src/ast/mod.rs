@@ -1,5 +1,6 @@
 //! What a statement says, before any name is looked up or any expression is evaluated.
 
+mod load;
 mod maintenance;
 mod name;
 mod rows;
@@ -8,6 +9,7 @@ mod table;
 
 use sqlparser::ast::{Expr, Query};
 
+pub use self::load::*;
 pub use self::maintenance::*;
 pub use self::name::{Ident, Name};
 pub use self::rows::*;
@@ -96,6 +98,8 @@ pub enum Statement {
     /// `None` is `CLOSE ALL`.
     CloseCursor(Option<Ident>),
     CopyOut(Box<Query>, CopyLayout),
+    CopyIn(Box<CopyIn>),
+    CopyTo(Box<CopyTo>),
     Assert(Box<Assert>),
     /// `None` is `DEALLOCATE ALL`.
     Deallocate(Option<Ident>),

@@ -6,6 +6,7 @@ mod create;
 mod cursor;
 mod embedded;
 mod layout;
+mod load;
 mod maintenance;
 mod merge;
 mod optimize;
@@ -22,6 +23,7 @@ use sqlparser::tokenizer::Token;
 
 use self::cursor::Cursor;
 pub use self::embedded::{parse_expression, parse_name, parse_sort_order, parse_strategy, parse_view};
+pub use self::load::file_option;
 pub use self::travel::take_version;
 use crate::ast::{SavepointAction, Statement};
 use crate::error::{ErrorKind, Result, SyntaxError};
@@ -38,6 +40,7 @@ const STATEMENTS: &[(&str, Rule)] = &[
     ("CHECK TABLE", maintenance::check_table),
     ("CLOSE", transfer::close),
     ("COMMIT", session::commit),
+    ("COPY INTO", load::copy_into),
     ("COPY", transfer::copy),
     ("CREATE INDEX", create::index),
     ("CREATE", create::create),
@@ -72,7 +75,7 @@ const STATEMENTS: &[(&str, Rule)] = &[
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[&str] = &[
-    "ANALYZE", "COMMENT ON", "COPY INTO", "DO", "EXECUTE", "GRANT", "LISTEN", "LOCK", "MAINTAIN", "NOTIFY",
+    "ANALYZE", "COMMENT ON", "DO", "EXECUTE", "GRANT", "LISTEN", "LOCK", "MAINTAIN", "NOTIFY",
     "PREPARE", "REFRESH", "REVOKE",
 ];
 

@@ -129,7 +129,7 @@ pub(super) fn finish(cursor: &Cursor, statement: &str, change: RowChange) -> Res
     Ok(Statement::RowChange(Box::new(change)))
 }
 
-fn target(cursor: &mut Cursor) -> Result<Target> {
+pub(super) fn target(cursor: &mut Cursor) -> Result<Target> {
     Ok(Target { name: cursor.name("a table name")?, branch: travel::branch(cursor)?, alias: None })
 }
 

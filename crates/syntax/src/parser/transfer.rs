@@ -1,11 +1,12 @@
-//! Statements that hand out the rows of a query in another way: cursors, COPY TO STDOUT and ASSERT.
+//! Statements that move rows in another way than a query does: cursors, Postgres's COPY, and ASSERT.
 
-use sqlparser::ast::Query;
 use sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
-use super::query;
-use crate::ast::{Assert, CopyFormat, CopyLayout, Located, Statement};
+use super::{load, query, rows};
+use crate::ast::{
+    Assert, CopyFormat, CopyIn, CopyLayout, CopySource, CopyTo, FileOption, Located, Statement,
+};
 use crate::error::{Result, SyntaxError};
 
 pub(super) fn declare(cursor: &mut Cursor) -> Result<Statement> {
@@ -57,21 +58,53 @@ pub(super) fn assert(cursor: &mut Cursor) -> Result<Statement> {
 }
 
 pub(super) fn copy(cursor: &mut Cursor) -> Result<Statement> {
-    let query = copied(cursor)?;
-    cursor.refuse("COPY", &["FROM"])?;
+    let query = if cursor.eat_token(&Token::LParen) {
+        query::query(cursor).and_then(|query| cursor.expect_token(&Token::RParen).map(|()| query))?
+    } else {
+        let (target, columns) = (rows::target(cursor)?, load::columns(cursor)?);
+        if cursor.eat("FROM") {
+            let elsewhere = cursor
+                .unsupported("COPY FROM anything but STDIN")
+                .with_hint("COPY INTO t FROM 'path' loads files");
+            cursor.eat("STDIN").then_some(()).ok_or(elsewhere)?;
+            let (layout, options) = layout(cursor, true)?;
+            return Ok(Statement::CopyIn(
+                CopyIn { target, columns, source: CopySource::Client(layout), options }.into(),
+            ));
+        }
+        if let Some(branch) = target.branch {
+            return Err(SyntaxError::unsupported("COPY TO of a branch", branch.position)
+                .with_hint("put a query in parentheses"));
+        }
+        // Names print with the quotes that they need.
+        let columns = if columns.is_empty() {
+            "*".into()
+        } else {
+            Vec::from_iter(columns.iter().map(ToString::to_string)).join(", ")
+        };
+        query::query(&mut Cursor::new(&format!("SELECT {columns} FROM {}", target.name))?)?
+    };
     cursor.expect("TO")?;
-    if !cursor.eat("STDOUT") {
-        return Err(cursor.unsupported("COPY to anything but STDOUT"));
-    }
+    cursor.refuse("COPY TO", &["PROGRAM"])?;
+    Ok(match cursor.eat("STDOUT") {
+        true => Statement::CopyOut(query, layout(cursor, false)?.0),
+        false => Statement::CopyTo(
+            CopyTo { query, file: load::path(cursor)?, options: load::options(cursor)? }.into(),
+        ),
+    })
+}
+
+/// A statement that `loads` also takes the options of COPY INTO.
+fn layout(cursor: &mut Cursor, loads: bool) -> Result<(CopyLayout, Vec<FileOption>)> {
     cursor.eat("WITH");
-    let mut options = Options::default();
+    let mut options = Options { others: loads.then(Vec::new), ..Options::default() };
     if cursor.peek(0) == &Token::LParen {
         cursor.parenthesized(|cursor| options.read(cursor))?;
     }
     while !cursor.at_end() {
         options.read(cursor)?;
     }
-    let layout = options.layout();
+    let (others, layout) = (options.others.take().unwrap_or_default(), options.layout());
     let is_special = |byte: u8| byte == layout.delimiter || b"\r\n".contains(&byte);
     let clashes = match layout.format {
         CopyFormat::Csv => is_special(layout.quote),
@@ -83,23 +116,7 @@ pub(super) fn copy(cursor: &mut Cursor) -> Result<Statement> {
             cursor.position(),
         ));
     }
-    Ok(Statement::CopyOut(query, layout))
-}
-
-fn copied(cursor: &mut Cursor) -> Result<Box<Query>> {
-    if cursor.eat_token(&Token::LParen) {
-        let query = query::query(cursor)?;
-        return cursor.expect_token(&Token::RParen).map(|()| query);
-    }
-    let table = cursor.name("a table name, or a query in parentheses")?;
-    let columns = match cursor.peek(0) {
-        Token::LParen => {
-            cursor.parenthesized(|cursor| Ok(cursor.ident("a column name")?.to_string()))?.join(", ")
-        }
-        _ => "*".into(),
-    };
-    // Names print with the quotes that they need.
-    query::query(&mut Cursor::new(&format!("SELECT {columns} FROM {table}"))?)
+    Ok((layout, others))
 }
 
 #[derive(Default)]
@@ -111,6 +128,7 @@ struct Options {
     quote: Option<u8>,
     escape: Option<u8>,
     quotes_all: bool,
+    others: Option<Vec<FileOption>>,
 }
 
 impl Options {
@@ -130,7 +148,7 @@ impl Options {
                 Some(formats.iter().find(|(word, _)| name.eq_ignore_ascii_case(word)).ok_or(wrong)?.1);
         } else if cursor.eat("HEADER") {
             self.has_header = cursor
-                .eat_from(&[("TRUE", true), ("ON", true), ("FALSE", false), ("OFF", false)])
+                .eat_from(&[("TRUE", true), ("ON", true), ("FALSE", false), ("OFF", false), ("MATCH", true)])
                 .unwrap_or(true);
         } else if cursor.eat("DELIMITER") {
             self.delimiter = character(cursor)?;
@@ -142,6 +160,8 @@ impl Options {
             self.null = Some(string(cursor)?);
         } else if cursor.eat_any(&["FORCE_QUOTE", "FORCE QUOTE"]) {
             self.quotes_all = cursor.expect_token(&Token::Mul).map(|()| true)?;
+        } else if let Some(others) = &mut self.others {
+            load::option(cursor, others)?;
         } else if cursor.eat("ENCODING") {
             let wrong = cursor.unsupported("an encoding other than UTF-8");
             string(cursor)?.replace('-', "").eq_ignore_ascii_case("utf8").then_some(()).ok_or(wrong)?;

@@ -35,7 +35,7 @@ fn what_is_not_supported_is_refused_by_name() {
         ("WITH c AS (INSERT INTO t VALUES (1)) SELECT 1", "INSERT inside a query"),
         ("FETCH BACKWARD 1 FROM c", "BACKWARD"),
         ("MAINTAIN TABLE t", "MAINTAIN"),
-        ("COPY INTO t FROM 'f'", "COPY INTO"),
+        ("COPY t FROM 'f'", "COPY FROM"),
         ("INSERT INTO t VALUES (1) ON CONFLICT DO NOTHING", "ON CONFLICT"),
         ("INSERT INTO t SELECT * FROM u RETURNING a", "RETURNING"),
         ("CREATE VIEW v AS SELECT 1", "VIEW"),

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use iceberg::spec::{MAIN_BRANCH, NestedFieldRef};
 
 use super::{Attempt, Edit, Operation, Producer};
+use crate::alter::{self, Alter};
 use crate::manifest::{DataFile, Entry};
 use crate::write::{NewFile, Target};
 use crate::{Activity, Error, Result, Staging, Table};
@@ -27,6 +28,10 @@ impl Append {
             files,
             producer: Producer::new(),
         }
+    }
+
+    pub fn summarise(&mut self, key: &str, value: String) {
+        self.edit.properties.insert(key.into(), value);
     }
 }
 
@@ -75,8 +80,20 @@ impl Table {
 impl Target {
     /// Adds `files`. A staged table comes into being in the same commit, even if there are none.
     pub async fn append(&self, files: Vec<NewFile>, activity: &Arc<Activity>) -> Result<()> {
-        let append = (!files.is_empty())
-            .then(|| self.table.step(Append::new(&self.table, files, self.staging.clone())));
-        self.table.submit(append.into_iter().collect(), activity).await
+        self.append_altered(&self.table, Vec::new(), files, activity).await
+    }
+
+    /// `files` were written for what `edits` make of `base`. Both land in one commit.
+    pub async fn append_altered(
+        &self,
+        base: &Table,
+        edits: Vec<alter::Edit>,
+        files: Vec<NewFile>,
+        activity: &Arc<Activity>,
+    ) -> Result<()> {
+        let alter = (!edits.is_empty()).then(|| base.step(Alter(edits)));
+        let append =
+            (!files.is_empty()).then(|| base.step(Append::new(&self.table, files, self.staging.clone())));
+        base.submit(alter.into_iter().chain(append).collect(), activity).await
     }
 }

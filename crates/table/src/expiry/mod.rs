@@ -44,6 +44,7 @@ impl Operation for Expire<'_> {
                 updates.push(TableUpdate::RemovePartitionStatistics { snapshot_id });
             }
         }
+        updates.extend(crate::bookmarks::settle_if_any(base));
         updates.push(TableUpdate::RemoveSnapshots {
             snapshot_ids: snapshots.iter().map(|(id, _)| *id).collect(),
         });

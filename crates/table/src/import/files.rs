@@ -14,14 +14,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{MappedField, NameMapping, NestedField, Transform};
 use itertools::Itertools;
 
+use super::folders::{HIVE_NULL, hive_values, is_hidden};
 use crate::alter::{Alter, Edit, name_mapping};
 use crate::commit::{Append, Attempt, Operation};
 use crate::manifest::PARALLEL_READS;
 use crate::partition::path_to;
 use crate::write::{NewFile, Target};
 use crate::{Activity, Error, Result, Spelling, Table, Unit, rows};
-
-const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 pub struct Import {
     target: Target,
@@ -42,13 +41,12 @@ impl Import {
             file.location.bare_path().strip_prefix(folder.bare_path()).unwrap_or_default().to_owned()
         };
         let mut listed = table.state.storage.list(folder, None).try_concat().await?;
-        listed.retain(|file| {
-            !below(file).split('/').any(|part| part.starts_with(['.', '_']) && !part.contains('='))
-        });
+        listed.retain(|file| !is_hidden(&below(file)));
         listed.retain(|file| {
             only.iter().all(|(key, wanted)| {
-                hive_values(&below(file))
-                    .any(|(name, value)| name.eq_ignore_ascii_case(key) && value == *wanted)
+                hive_values(&below(file)).any(|(name, value)| {
+                    name.eq_ignore_ascii_case(key) && value.as_deref().unwrap_or(HIVE_NULL) == wanted
+                })
             })
         });
         listed.sort_by(|a, b| a.location.as_str().cmp(b.location.as_str()));
@@ -105,22 +103,10 @@ impl Operation for Admit {
     }
 }
 
-fn hive_values(path: &str) -> impl Iterator<Item = (String, String)> {
-    // Hive escapes with percent signs alone, and leaves a plus as it is.
-    let decode = |text: &str| {
-        form_urlencoded::parse(format!("={}", text.replace('+', "%2B").replace('&', "%26")).as_bytes())
-            .map(|(_, text)| text.into_owned())
-            .collect::<String>()
-    };
-    path.split('/')
-        .dropping_back(1)
-        .filter_map(move |folder| folder.split_once('=').map(|(name, value)| (decode(name), decode(value))))
-}
-
 /// The identity partition values that the folders of `path` give.
 fn constants(Target { table, partitioning, .. }: &Target, path: &str) -> Result<Vec<(i32, value::Value)>> {
     let (columns, mut constants) = (table.schema().as_struct().fields(), Vec::new());
-    for (name, text) in hive_values(path).filter(|(_, text)| text != HIVE_NULL) {
+    for (name, text) in hive_values(path).filter_map(|(name, text)| Some((name, text?))) {
         let Some(position) = (Spelling { text: name, exact: false })
             .find(columns.iter().map(|column| column.name.as_str()))?
         else {

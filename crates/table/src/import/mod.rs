@@ -1,6 +1,7 @@
 //! Tables and files that something else made: reading one in place, registering it, and adding files.
 
 mod files;
+pub mod folders;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -15,11 +15,11 @@ use arrow::datatypes::{
     TimestampMicrosecondType, UInt32Type,
 };
 use arrow::error::ArrowError;
+use bergsql_load::export::json;
 use bytes::{BufMut, BytesMut};
 use pgwire::api::Type;
 
 use super::{EPOCH_DAYS, EPOCH_MICROS, Format, numeric, text, types};
-use crate::json;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 

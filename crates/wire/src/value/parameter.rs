@@ -12,6 +12,8 @@ use super::column::cast;
 use super::{EPOCH_DAYS, EPOCH_MICROS, Format, numeric, types};
 use crate::failure::{Failure, Result, sqlstate};
 
+const JSONB_VERSION: u8 = 1;
+
 pub(crate) fn decode(
     number: usize,
     postgres_type: &Type,
@@ -37,7 +39,7 @@ fn value(postgres_type: &Type, format: Format, bytes: Option<&[u8]>, zone: &str)
         (None, Format::Text) => from_text(postgres_type, str::from_utf8(bytes).ok()?, zone),
         (None, Format::Binary) => from_binary(postgres_type, bytes),
         (Some(element), Format::Text) => {
-            let items = text_items(str::from_utf8(bytes).ok()?)?;
+            let items = bergsql_load::array_items(str::from_utf8(bytes).ok()?)?;
             list(
                 element,
                 items.iter().map(|item| value(element, format, item.as_deref().map(str::as_bytes), zone)),
@@ -156,42 +158,6 @@ fn list(element: &Type, items: impl Iterator<Item = Option<ScalarValue>>) -> Opt
     Some(ScalarValue::List(ScalarValue::new_list_nullable(&items, &item_type)))
 }
 
-/// The items of an array of one dimension, such as `{1,"a b",NULL}`.
-fn text_items(text: &str) -> Option<Vec<Option<String>>> {
-    let mut rest = text.trim().strip_prefix('{')?.strip_suffix('}')?.trim();
-    let mut items = Vec::new();
-    while !rest.is_empty() {
-        if !items.is_empty() {
-            rest = rest.strip_prefix(',')?.trim_start();
-        }
-        let (item, after) = match rest.strip_prefix('"') {
-            Some(quoted) => unquote(quoted).map(|(item, after)| (Some(item), after))?,
-            None => {
-                let (item, after) =
-                    rest.split_at(rest.find([',', '{', '}', '"', '\\']).unwrap_or(rest.len()));
-                let item = Some(item.trim_end()).filter(|item| !item.is_empty())?;
-                ((!item.eq_ignore_ascii_case("null")).then(|| item.to_owned()), after)
-            }
-        };
-        items.push(item);
-        rest = after.trim_start();
-    }
-    Some(items)
-}
-
-/// What stands before the closing quote, and what follows it.
-fn unquote(text: &str) -> Option<(String, &str)> {
-    let mut item = String::new();
-    let mut characters = text.chars();
-    loop {
-        match characters.next()? {
-            '"' => return Some((item, characters.as_str())),
-            '\\' => item.push(characters.next()?),
-            character => item.push(character),
-        }
-    }
-}
-
 fn binary_items(mut bytes: &[u8]) -> Option<Vec<Option<&[u8]>>> {
     let [dimensions, _has_nulls, _element_oid] = [(); 3].map(|()| bytes.try_get_i32().ok());
     let count = match dimensions? {
@@ -202,9 +168,35 @@ fn binary_items(mut bytes: &[u8]) -> Option<Vec<Option<&[u8]>>> {
         }
         _ => return None,
     };
-    let mut item = || match usize::try_from(bytes.try_get_i32().ok()?) {
+    (0..count).map(|_| counted(&mut bytes)).collect()
+}
+
+/// Takes a value that follows its length, which is negative for a null.
+pub(crate) fn counted<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match usize::try_from(bytes.try_get_i32().ok()?) {
         Ok(length) => bytes.split_off(..length).map(Some),
         Err(_) => Some(None),
+    }
+}
+
+/// A field of a binary COPY. All values of a column get one type, and the engine checks that they fit it.
+pub(crate) fn copied(postgres_type: &Type, bytes: Option<&[u8]>) -> Option<ScalarValue> {
+    let items = |element| {
+        binary_items(bytes?)?.into_iter().map(|item| copied(element, item)).collect::<Option<Vec<_>>>()
     };
-    (0..count).map(|_| item()).collect()
+    Some(match (postgres_type, bytes) {
+        (&Type::NUMERIC, _) => {
+            ScalarValue::Utf8(bytes.map_or(Some(None), |bytes| numeric::decode(bytes).map(Some))?)
+        }
+        // Iceberg has no SMALLINT, so a client that asked for one sends it to an INT.
+        (&Type::INT4, Some(&[high, low])) => i32::from(i16::from_be_bytes([high, low])).into(),
+        (&Type::JSON, Some([JSONB_VERSION, json @ ..])) => from_binary(postgres_type, json)?,
+        (_, None) if let Some(element) = types::element(postgres_type) => {
+            ScalarValue::new_null_list(copied(element, None)?.data_type(), true, 1)
+        }
+        (_, Some(_)) if let Some(element) = types::element(postgres_type) => ScalarValue::List(
+            ScalarValue::new_list_nullable(&items(element)?, &copied(element, None)?.data_type()),
+        ),
+        _ => value(postgres_type, Format::Binary, bytes, types::UTC)?,
+    })
 }

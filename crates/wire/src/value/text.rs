@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, LowerExp, Write};
 
 use arrow::array::timezone::Tz;
+use bergsql_load::export::json::non_finite;
 use bytes::{BufMut, BytesMut};
 use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone, Timelike};
 
@@ -33,14 +34,6 @@ pub(super) fn decimal(unscaled: i128, scale: usize, out: &mut BytesMut) -> fmt::
 
 fn two_digits(value: u32) -> [u8; 2] {
     [b'0' + (value / 10 % 10) as u8, b'0' + (value % 10) as u8]
-}
-
-pub(crate) fn non_finite(value: f64) -> Option<&'static str> {
-    match value {
-        f64::INFINITY => Some("Infinity"),
-        f64::NEG_INFINITY => Some("-Infinity"),
-        _ => value.is_nan().then_some("NaN"),
-    }
 }
 
 /// The shortest digits that read back as the same value.

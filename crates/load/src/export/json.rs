@@ -10,7 +10,14 @@ use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 
-use crate::value::text::non_finite;
+/// As Postgres spells it.
+pub fn non_finite(value: f64) -> Option<&'static str> {
+    match value {
+        f64::INFINITY => Some("Infinity"),
+        f64::NEG_INFINITY => Some("-Infinity"),
+        _ => value.is_nan().then_some("NaN"),
+    }
+}
 
 /// The JSON text of each value. A null stays a null.
 pub fn to_strings(array: &dyn Array) -> Result<StringArray, ArrowError> {

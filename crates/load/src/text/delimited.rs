@@ -1,0 +1,217 @@
+//! The records and fields of CSV, and of COPY's text format.
+//!
+//! CSV libraries tell neither NULL from an empty string, nor where a record ends without parsing all of it,
+//! and they mend broken quotes in silence.
+
+use std::borrow::Cow;
+
+use memchr::{memchr, memchr2, memchr3};
+
+use super::Cell;
+use crate::Options;
+use crate::error::{Fault, Fit};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Dialect {
+    pub delimiter: u8,
+    pub quote: Option<u8>,
+    pub escape: Option<u8>,
+    pub has_backslashes: bool,
+    /// A space follows each delimiter, and is no part of the value.
+    pub is_spaced: bool,
+}
+
+impl Dialect {
+    /// `text` starts after the opening quote.
+    fn closing_quote(&self, text: &[u8], quote: u8) -> Option<usize> {
+        let (escape, mut at) = (self.escape.unwrap_or(quote), 0);
+        loop {
+            at += memchr2(quote, escape, text.get(at..)?)?;
+            let is_escape =
+                text[at] == escape && text.get(at + 1).is_some_and(|next| [quote, escape].contains(next));
+            if !is_escape && text[at] == quote {
+                return Some(at);
+            }
+            at += 1 + usize::from(is_escape);
+        }
+    }
+
+    /// The position of the line end after the record that `text` starts with.
+    pub fn end_of_record(&self, text: &[u8]) -> Option<usize> {
+        let Some(quote) = self.quote else { return memchr2(b'\n', b'\r', text) };
+        let mut at = 0;
+        loop {
+            at += memchr3(b'\n', b'\r', quote, &text[at..])?;
+            if text[at] != quote {
+                return Some(at);
+            }
+            // In the middle of a field, as in `5" pipe`, a quote is a character like any other.
+            let before = text[..at].iter().rfind(|byte| **byte != b' ' || self.delimiter == b' ');
+            at += 1;
+            if before.is_none_or(|byte| *byte == self.delimiter) {
+                at += self.closing_quote(&text[at..], quote)? + 1;
+            }
+        }
+    }
+
+    pub fn split<'a>(&self, record: &'a str, options: &Options, cells: &mut Vec<Cell<'a>>) -> Fit {
+        cells.clear();
+        let (bytes, mut start) = (record.as_bytes(), 0);
+        let has_quotes = self.quote.is_some_and(|quote| memchr(quote, bytes).is_some());
+        let has_backslashes = self.has_backslashes && memchr(b'\\', bytes).is_some();
+        let is_trimmed = options.trims || self.is_spaced;
+        while start <= bytes.len() {
+            let (cell, length) = match has_quotes.then(|| self.quoted(&record[start..])).flatten() {
+                Some(quoted) => quoted?,
+                None => {
+                    let length = if has_backslashes {
+                        self.escaped_length(&bytes[start..])
+                    } else {
+                        position(self.delimiter, &bytes[start..])
+                    };
+                    let mut text = &record[start..start + length];
+                    if is_trimmed {
+                        text = if options.trims {
+                            text.trim()
+                        } else {
+                            text.strip_prefix(' ').filter(|_| start > 0).unwrap_or(text)
+                        };
+                    }
+                    let cell = match text {
+                        _ if options
+                            .nulls
+                            .iter()
+                            .any(|null| null.len() == length.min(text.len()) && null == text) =>
+                        {
+                            Cell::Null
+                        }
+                        _ if has_backslashes => Cell::Quoted(without_backslashes(text)?.into()),
+                        _ => Cell::Bare(text),
+                    };
+                    (cell, length)
+                }
+            };
+            cells.push(cell);
+            start += length + 1;
+        }
+        Ok(())
+    }
+
+    /// The field that `text` starts with and its length, if it is in quotes.
+    fn quoted<'a>(&self, text: &'a str) -> Option<Fit<(Cell<'a>, usize)>> {
+        let is_padding = |c: char| c == ' ' && self.delimiter != b' ';
+        let (quote, escape) = (self.quote?, self.escape.or(self.quote)?);
+        let inside = text.trim_start_matches(is_padding).strip_prefix(char::from(quote))?;
+        let Some(end) = self.closing_quote(inside.as_bytes(), quote) else {
+            return Some(Err(Fault::new("a quote is never closed", None)));
+        };
+        let (value, rest) = (&inside[..end], inside[end + 1..].trim_start_matches(is_padding));
+        if rest.bytes().next().is_some_and(|next| next != self.delimiter) {
+            let hint = "ESCAPE_CHAR names what escapes a quote, and QUOTE_CHAR '' makes quotes plain text";
+            return Some(Err(Fault::new("text follows a closing quote", hint)));
+        }
+        let value = match memchr(escape, value.as_bytes()) {
+            Some(_) => without_escapes(value, quote.into(), escape.into()).into(),
+            None => Cow::Borrowed(value),
+        };
+        Some(Ok((Cell::Quoted(value), text.len() - rest.len())))
+    }
+
+    fn escaped_length(&self, text: &[u8]) -> usize {
+        let mut at = 0;
+        while text.get(at).is_some_and(|byte| *byte != self.delimiter) {
+            at += 1 + usize::from(text[at] == b'\\');
+        }
+        at.min(text.len())
+    }
+}
+
+/// Of `byte`, or else of the end. Most fields are too short to repay a call to `memchr`.
+#[inline]
+fn position(byte: u8, text: &[u8]) -> usize {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let (words, rest) = text.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(byte));
+        let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
+        if zeros != 0 {
+            return 8 * index + zeros.trailing_zeros() as usize / 8;
+        }
+    }
+    8 * words.len() + rest.iter().position(|other| *other == byte).unwrap_or(rest.len())
+}
+
+fn without_escapes(text: &str, quote: char, escape: char) -> String {
+    let (mut characters, mut plain) = (text.chars().peekable(), String::with_capacity(text.len()));
+    while let Some(character) = characters.next() {
+        plain.push(
+            characters
+                .next_if(|next| character == escape && [quote, escape].contains(next))
+                .unwrap_or(character),
+        );
+    }
+    plain
+}
+
+fn without_backslashes(text: &str) -> Fit<String> {
+    let (mut bytes, mut plain) = (text.bytes().peekable(), Vec::with_capacity(text.len()));
+    while let Some(byte) = bytes.next() {
+        if byte != b'\\' {
+            plain.push(byte);
+            continue;
+        }
+        let escaped = bytes.next().ok_or_else(|| Fault::new("the line ends in a backslash", None))?;
+        let has_hex = bytes.peek().is_some_and(u8::is_ascii_hexdigit);
+        let mut number = |first: u32, radix: u32| {
+            let digits = std::iter::from_fn(|| {
+                char::from(bytes.next_if(|digit| char::from(*digit).is_digit(radix))?).to_digit(radix)
+            });
+            digits.take(2).fold(first, |number, digit| number * radix + digit) as u8
+        };
+        plain.push(match escaped {
+            b'0'..=b'7' => number(u32::from(escaped - b'0'), 8),
+            b'x' if has_hex => number(0, 16),
+            _ => b"btnvfr"
+                .iter()
+                .position(|letter| *letter == escaped)
+                .map_or(escaped, |index| 0x08 + index as u8),
+        });
+    }
+    String::from_utf8(plain).map_err(|_| Fault::new("its escapes are not UTF-8", None))
+}
+
+/// The items of a Postgres array of one dimension, such as `{1,"a b",NULL}`.
+pub fn array_items(text: &str) -> Option<Vec<Option<String>>> {
+    let mut rest = text.trim().strip_prefix('{')?.strip_suffix('}')?.trim();
+    let mut items = Vec::new();
+    while !rest.is_empty() {
+        if !items.is_empty() {
+            rest = rest.strip_prefix(',')?.trim_start();
+        }
+        let (item, after) = match rest.strip_prefix('"') {
+            Some(quoted) => unquote(quoted).map(|(item, after)| (Some(item), after))?,
+            None => {
+                let (item, after) =
+                    rest.split_at(rest.find([',', '{', '}', '"', '\\']).unwrap_or(rest.len()));
+                let item = Some(item.trim_end()).filter(|item| !item.is_empty())?;
+                ((!item.eq_ignore_ascii_case("null")).then(|| item.to_owned()), after)
+            }
+        };
+        items.push(item);
+        rest = after.trim_start();
+    }
+    Some(items)
+}
+
+/// What stands before the closing quote, and what follows it.
+fn unquote(text: &str) -> Option<(String, &str)> {
+    let mut item = String::new();
+    let mut characters = text.chars();
+    loop {
+        match characters.next()? {
+            '"' => return Some((item, characters.as_str())),
+            '\\' => item.push(characters.next()?),
+            character => item.push(character),
+        }
+    }
+}
