@@ -13,6 +13,7 @@ from bench import (
     inputs,
     job_runs,
     load,
+    loading,
     report,
     s3_runs,
     statements,
@@ -28,14 +29,14 @@ ALL_JOBS = "jobs"
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [*CASES, statements.NAME, stream.NAME, load.NAME, *S3_JOBS, *JOBS]
+    names = [*CASES, statements.NAME, stream.NAME, load.NAME, *loading.CASES, *S3_JOBS, *JOBS]
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description="Times bergsql and its peers on identical tables, and prints Markdown.",
         epilog=f"Cases: {', '.join(names)}. `{ALL_JOBS}` means all from {next(iter(JOBS))} on.",
     )
     add = parser.add_argument
-    cases, peers = [*names, ALL_JOBS], [*PEERS, TRINO]
+    cases, peers = [*names, ALL_JOBS], [*PEERS, TRINO, loading.PYICEBERG]
     add("--cases", nargs="+", choices=cases, default=names, metavar="CASE", help="default: all")
     add("--peers", nargs="*", choices=peers, help="default: all, but none on lineitem-sf10")
     add("--repeats", type=int, default=3, metavar="N", help="timed runs of each; default: 3")
@@ -115,6 +116,9 @@ def main() -> None:
         print(f"\n{report.streams(stream.measure(binary, repeats))}", flush=True)
     if load.NAME in names:
         print(f"\n{report.under_load(load.measure(binary))}", flush=True)
+    if loads := [loading.CASES[name] for name in names if name in loading.CASES]:
+        loaded = [(case, loading.measure(case, binary, peers, repeats)) for case in loads]
+        print(f"\n{report.loadings(loaded)}", flush=True)
     if s3_jobs := [S3_JOBS[name] for name in names if name in S3_JOBS]:
         on_s3 = list(s3_runs.measure(s3_jobs, binary, peers is None or SPARK in peers, repeats))
         print(f"\n{report.s3_measurements(on_s3)}\n\n{report.s3_ratios(on_s3)}", flush=True)

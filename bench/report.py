@@ -5,7 +5,7 @@ import platform
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 
-from bench import load, stream
+from bench import load, loading, stream
 from bench.cases import PEAK_MEMORY_TARGET, SCAN_TARGET, TARGET_FILE_BYTES, ZSTD_LEVEL, Case
 from bench.compaction import Result
 from bench.contenders import DUCKDB, NATIVE_PEERS, OURS, SPARK
@@ -75,6 +75,11 @@ def statements(seconds: dict[str, dict[str, float]]) -> str:
 def streams(results: stream.StreamResults) -> str:
     header = ["Statement", "Server", "Time", "Range", "Sent", "Client CPU", "Speed vs PostgreSQL"]
     return _table(header, (row for item in results.items() for row in _stream_rows(*item)))
+
+
+def loadings(measured: list[tuple[loading.Loading, dict[str, loading.LoadingResult]]]) -> str:
+    header = ["Case", "Program", "Time", "Range", "Peak memory", "Output", "Our speed vs it"]
+    return _table(header, (row for item in measured for row in _loading_rows(*item)))
 
 
 def under_load(result: load.LoadResult) -> str:
@@ -212,6 +217,22 @@ def _stream_rows(label: str, results: dict[str, stream.StreamResult]) -> Iterato
             _megabytes(result.runs[0].size),
             f"{max(run.client_cpu_seconds for run in result.runs):.2f} s",
             speed if name == OURS else "",
+        ]
+
+
+def _loading_rows(
+    case: loading.Loading, results: dict[str, loading.LoadingResult]
+) -> Iterator[list[str]]:
+    for name, result in results.items():
+        ratio, target = result.seconds / results[OURS].seconds, case.targets.get(name)
+        speed = f"{ratio:.1f}x" + (_verdict(f"{target}x", ratio >= target) if target else "")
+        yield [
+            f"{case.name}, {_megabytes(loading.source(case).stat().st_size)}" * (name == OURS),
+            name,
+            f"{result.seconds:.2f} s",
+            f"{min(result.times):.2f}-{max(result.times):.2f}",
+            *(_megabytes(size) if size else "" for size in (result.peak_memory, result.size)),
+            "" if name.startswith(OURS) else speed,
         ]
 
 

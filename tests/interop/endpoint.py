@@ -46,7 +46,7 @@ def column(connection: psycopg.Connection, query: str) -> list:
 
 def sqlstate(connection: psycopg.Connection, statement: str) -> str | None:
     try:
-        if statement.startswith("COPY"):
+        if statement.startswith("COPY") and "STDOUT" in statement:
             copied(connection, statement)
         else:
             connection.execute(statement)

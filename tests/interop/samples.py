@@ -18,6 +18,12 @@ def events(ids: Iterable[int]) -> pa.Table:
 EVENT_COLUMNS = "(id BIGINT, kind STRING, amount INT)"
 
 
+def events_csv(ids: Iterable[int], header: bool = True) -> bytes:
+    rows = (row.values() for row in events(ids).to_pylist())
+    lines = [",".join("" if value is None else str(value) for value in row) for row in rows]
+    return "".join(f"{line}\n" for line in ["id,kind,amount"] * header + lines).encode()
+
+
 def insert_events(ids: Iterable[int], name: str = "db.t") -> str:
     """An INSERT of `events(ids)` that both bergsql and Spark accept."""
     rows = (tuple(row.values()) for row in events(ids).to_pylist())

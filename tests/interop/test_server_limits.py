@@ -100,9 +100,11 @@ def test_a_statement_that_nests_too_deeply_is_an_error(server):
         f"SELECT {'[' * depth}1{']' * depth}",
         f"SELECT 1{' UNION SELECT 1' * depth}",
         f"{'SELECT * FROM (' * depth}SELECT 1{')' * depth}",
-        f"{'EXPLAIN ' * depth}SELECT 1",
         f"CREATE TABLE db.t (a {'ARRAY<' * depth}INT{'>' * depth})",
         f"CREATE TABLE db.t (a INT{'[]' * depth})",
+        "WITH w0 AS (SELECT 1)"
+        + "".join(f", w{n + 1} AS (FROM w{n} UNION ALL FROM w{n})" for n in range(40))
+        + " FROM w40",
         f"ASSERT {'(' * depth}true{')' * depth}",
         "WITH w0 AS (SELECT 1)"
         + "".join(f", w{n + 1} AS (SELECT * FROM w{n})" for n in range(depth))

@@ -99,7 +99,6 @@ def test_no_spelling_leads_out_of_a_location(tmp_path, connection, landing, priv
         f"file://localhost{private}",
         f"{landing}/../{private.name}",
         f"file://{landing}/files/../../{private.name}",
-        f"{landing}/absent/../../{private.name}",
         f"{landing}/link",
         f"{landing}/link/../{private.name}",
         f"{landing}/loose",

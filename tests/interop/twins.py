@@ -14,6 +14,25 @@ import pytest
 from lakehouse import Services
 from testbed.bergsql import Bergsql, Server
 
+AWKWARD_TEXT = ["", " ", "NULL", r"\N", r"\.", 'a "b", {c}', "it's|;", "\t\n\r\b\f\v\\", "青🙂"]
+VALUES = {
+    "BOOLEAN": ["true", "false"],
+    "INT": ["0", "-2147483648", "2147483647"],
+    "BIGINT": ["-9223372036854775808", "9223372036854775807"],
+    "REAL": ["0.1", "-0", "123456", "1234567", "1e-5", "3.4028235e38", "NaN", "-Infinity"],
+    "DOUBLE PRECISION": ["0.1", "1e14", "1e15", "0.0001", "1e-5", "5e-324", "NaN", "Infinity"],
+    "DECIMAL(9, 2)": ["0", "-0.01", "10000", "9999999.99"],
+    "DECIMAL(38, 0)": ["0", "100000000", "-" + "9" * 38],
+    "DECIMAL(38, 37)": ["0", "0." + "0" * 36 + "1", "-9." + "9" * 37],
+    "DATE": ["0001-01-01", "1969-12-31", "2000-01-01", "9999-12-31"],
+    "TIME": ["00:00:00", "12:30:00.5", "23:59:59.999999"],
+    "TIMESTAMP": ["0001-01-01 00:00:00", "1969-12-31 23:59:59.000001", "9999-12-31 23:59:59.12"],
+    "TIMESTAMPTZ": ["1969-12-31 23:59:59.9+00", "2024-02-29 12:00:00+05:30"],
+    "TEXT": AWKWARD_TEXT,
+    "UUID": ["00000000-0000-0000-0000-000000000000", "F79C3E09-677C-4BBD-A479-3F349CB785E7"],
+    "BYTEA": [b"", b"\x00\xff\\\n"],
+}
+
 
 @dataclass
 class Twins:
@@ -42,6 +61,15 @@ class Twins:
         for statement in statements:
             self.theirs.execute(statement, options.get("parameters"))
         self.agree(*statements, **options)
+
+
+def fill(twins: Twins, kind: str) -> None:
+    """Table `t` has each value, alone and in an array, then an empty array, then nulls."""
+    twins.prepare(f"CREATE TABLE t (id INT, one {kind}, many {kind}[])")
+    rows = [(value, [value, None]) for value in VALUES[kind]] + [(None, []), (None, None)]
+    values = ", ".join(f"({n}, %s, %s)" for n in range(len(rows)))
+    for connection in (twins.theirs, twins.ours):
+        connection.execute(f"INSERT INTO t VALUES {values}", [v for row in rows for v in row])
 
 
 def _answer(

@@ -83,12 +83,12 @@ class Bergsql:
             timeout=TIMEOUT_SECONDS,
         )
 
-    def start(self, *arguments: str) -> subprocess.Popen[str]:
+    def start(self, *arguments: str, stdin: int = subprocess.DEVNULL) -> subprocess.Popen[str]:
         """The caller reads its standard error, and ends it."""
         return subprocess.Popen(
             self._command(*arguments),
             env=self._environment(),
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stderr=subprocess.PIPE,
             text=True,
         )

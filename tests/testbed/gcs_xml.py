@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 import threading
 from datetime import datetime
@@ -16,6 +17,7 @@ from testbed.web import Request, Response
 
 # Far below GCS's 1,000, so that ordinary tests list several pages.
 PAGE_SIZE = 20
+BATCH = "/batch/storage/v1"
 SMALLEST_PART = 5 << 20
 # An object's description in the JSON API.
 Object = dict[str, Any]
@@ -71,6 +73,8 @@ class XmlApi:
     def answer(self, request: Request) -> Response:
         if request.headers.get("authorization") != f"Bearer {self._token}":
             return _error(401, "AuthenticationRequired")
+        if request.path == BATCH:
+            return self._batch(request)
         bucket, _, name = map(unquote, request.path.removeprefix("/").partition("/"))
         try:
             if not name:
@@ -85,6 +89,21 @@ class XmlApi:
             return self._get(request, bucket, name)
         except FileNotFoundError:
             return _error(404, "NoSuchKey" if name else "NoSuchBucket")
+
+    def _batch(self, request: Request) -> Response:
+        """The JSON API's, for deletes. The emulator has none."""
+        wanted = r"(?is)content-id: <(.*?)>.*?DELETE /storage/v1/b/(\S+?)/o/(\S+)"
+        parts = []
+        for label, bucket, name in re.findall(wanted, request.body.decode()):
+            try:
+                self._store.delete(bucket, unquote(name))
+                status = "204 No Content"
+            except FileNotFoundError:
+                status = "404 Not Found"
+            head = f"Content-Type: application/http\r\nContent-ID: <response-{label}>"
+            parts.append(f"--b\r\n{head}\r\n\r\nHTTP/1.1 {status}\r\n\r\n\r\n")
+        body = "".join([*parts, "--b--\r\n"]).encode()
+        return Response(200, body, {"content-type": "multipart/mixed; boundary=b"})
 
     def _get(self, request: Request, bucket: str, name: str) -> Response:
         headers = _headers(self._store.describe(bucket, name))

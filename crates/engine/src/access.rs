@@ -1,6 +1,6 @@
 //! What a remote user may do: roles by namespace, and the files that statements may name.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -116,6 +116,10 @@ async fn real(location: &Location) -> io::Result<Location> {
 impl Fence {
     async fn admits(&self, location: &Location) -> io::Result<bool> {
         let location = real(location).await?;
+        // What is left of links leads nowhere yet, and may lead anywhere later.
+        if location.local_path().is_some_and(|path| path.ancestors().any(Path::is_symlink)) {
+            return Ok(false);
+        }
         for file in &self.private {
             let file = real(&Location::of_path(file)?).await?;
             // A database keeps its journal beside it, under a longer name.

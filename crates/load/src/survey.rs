@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 use bergsql_datafile::pool;
+use bergsql_table::Activity;
 use chrono::Timelike;
 use futures::TryStreamExt;
 
@@ -34,6 +35,8 @@ enum Guess {
         has_zone: bool,
     },
     Text,
+    /// Text too, though some of its values are something else.
+    Mixed,
     List(Box<Guess>),
     Struct(Members),
     /// A Parquet file says so.
@@ -58,7 +61,7 @@ struct Members {
 }
 
 /// Reads all of `parts`, since the last row may be the one that needs a wider type.
-pub async fn survey(parts: Parts, options: &Arc<Options>) -> Result<Vec<Field>> {
+pub async fn survey(parts: Parts, options: &Arc<Options>, activity: &Activity) -> Result<Vec<Field>> {
     let look = |part: Part| {
         let options = options.clone();
         pool::run(move || Members::of(&part, &options).map(|members| (members, part.origin)))
@@ -69,6 +72,9 @@ pub async fn survey(parts: Parts, options: &Arc<Options>) -> Result<Vec<Field>> 
         if all.in_order.len() > MAX_COLUMNS {
             return Err(Error::file(&origin.name, format!("it has more than {MAX_COLUMNS} columns"), None));
         }
+    }
+    for (name, _) in all.in_order.iter().filter(|(_, guess)| matches!(guess, Guess::Mixed)) {
+        activity.notice(format!("column {name} has values of several kinds, so it is read as text; NULL_IF names those that stand for none"));
     }
     Ok(all.fields())
 }
@@ -234,8 +240,16 @@ impl Guess {
     }
 
     fn note_text(&mut self, text: Option<&str>, options: &Options) {
-        if let Some(text) = text.filter(|_| !matches!(self, Self::Text)) {
-            self.absorb(Self::of_text(text, options));
+        match (text, &self) {
+            (None, _) | (_, Self::Mixed) => {}
+            // Trying each spelling of a date on all of a column of text would be slow.
+            (Some(text), Self::Text)
+                if options.is_all_text
+                    || !text.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte)) => {}
+            (Some(text), Self::Text) => {
+                self.absorb(Digits::of(text, options.decimal_separator).map_or(Self::Text, Self::Number))
+            }
+            (Some(text), _) => self.absorb(Self::of_text(text, options)),
         }
     }
 
@@ -243,7 +257,7 @@ impl Guess {
         let may_nest = depth < MAX_DEPTH && !options.is_all_text;
         let mut members = Vec::new();
         match (cell, &mut *self) {
-            (Cell::Null, _) | (_, Self::Text) => {}
+            (Cell::Null, _) | (_, Self::Mixed) | (Cell::Quoted(_), Self::Text) => {}
             (Cell::Bare(text), Self::Nothing) if may_nest && text.starts_with(['[', '{']) => {
                 *self = if text.starts_with('[') {
                     Self::List(Box::default())
@@ -298,7 +312,8 @@ impl Guess {
                     *known = other;
                 }
             }
-            _ => *self = Text,
+            (Text, Text | Date | Time | Timestamp { .. }) => {}
+            _ => *self = Mixed,
         }
     }
 

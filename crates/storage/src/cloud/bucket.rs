@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 use futures::future::{join_all, try_join_all};
@@ -123,9 +124,14 @@ impl Bucket {
     ) -> io::Result<impl Stream<Item = io::Result<Vec<Listed>>> + use<>> {
         let address = Address::of(folder)?;
         let (root, path) = (Location::new(address.root), path_of(address.key.trim_end_matches('/'))?);
-        let (this, is_file) = (self.clone(), path.extension() == Some("parquet"));
-        let below = self.store.list(Some(&path)).map_err(move |error| this.explain(error));
-        let itself = stream::once(async move { if is_file { self.head(&path).await } else { Ok(None) } });
+        let (this, is_file) = (self.clone(), Arc::new(AtomicBool::new(!path.as_ref().is_empty())));
+        let (below, seen) =
+            (self.store.list(Some(&path)).map_err(move |error| this.explain(error)), is_file.clone());
+        let below = below.inspect(move |_| seen.store(false, Relaxed));
+        let itself =
+            stream::once(
+                async move { if is_file.load(Relaxed) { self.head(&path).await } else { Ok(None) } },
+            );
         let describe = move |found: ObjectMeta| Listed {
             location: root.join(found.location.as_ref()),
             size: found.size,
@@ -162,16 +168,15 @@ impl Bucket {
 
     async fn delete_bulk(&self, paths: Vec<Path>) -> Vec<io::Result<bool>> {
         let count = paths.len();
-        let outcomes = self
-            .store
-            .delete_stream(stream::iter(paths).map(Ok).boxed())
-            .map_err(|error| self.explain(error));
+        let outcomes =
+            self.store.delete_stream(stream::iter(paths).map(Ok).boxed()).map(|outcome| match outcome {
+                Ok(_) => Ok(true),
+                Err(object_store::Error::NotFound { .. }) => Ok(false),
+                Err(error) => Err(self.explain(error)),
+            });
         let outcomes: Vec<_> = outcomes.collect().await;
         if outcomes.len() == count {
-            return outcomes
-                .into_iter()
-                .map(|outcome| Ok(crate::unless_missing(outcome)?.is_some()))
-                .collect();
+            return outcomes;
         }
         // The request failed as a whole.
         let cause = outcomes

@@ -87,7 +87,7 @@ impl Kind {
     fn bulk_deletes(self) -> usize {
         match self {
             Self::S3 => 1000,
-            Self::Gcs => 1,
+            Self::Gcs => 100,
             Self::Azure => 256,
         }
     }

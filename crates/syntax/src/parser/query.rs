@@ -1,10 +1,11 @@
 //! Queries and expressions: sqlparser reads them, and what DataFusion would silently skip is refused here.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     BinaryOperator, Expr, FunctionArguments, Query, Select, SetExpr, TableFactor, TableFunctionArgs, Value,
-    ValueWithSpan, VisitMut, VisitorMut,
+    ValueWithSpan, VisitMut, VisitorMut, visit_relations,
 };
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
@@ -13,6 +14,9 @@ use super::cursor::Cursor;
 use crate::Position;
 use crate::ast::{Located, Name};
 use crate::error::{Result, SyntaxError};
+
+/// A chain of 200 named queries stays just below it.
+const MAX_COPIES: usize = 20_200;
 
 pub(super) const FIRST_WORDS: [&str; 4] = ["SELECT", "WITH", "VALUES", "FROM"];
 
@@ -47,7 +51,7 @@ pub(super) fn read<T: VisitMut>(
 }
 
 fn review<T: VisitMut>(mut tree: T, start: Position) -> Result<T> {
-    match tree.visit(&mut Review { position: start }) {
+    match tree.visit(&mut Review { position: start, copies: HashMap::new(), all_copies: 0 }) {
         ControlFlow::Continue(()) => Ok(tree),
         ControlFlow::Break(error) => Err(error),
     }
@@ -56,9 +60,33 @@ fn review<T: VisitMut>(mut tree: T, start: Position) -> Result<T> {
 struct Review {
     /// Of the last SELECT or table name seen, since few of sqlparser's clauses know their own.
     position: Position,
+    /// How many named queries the plan of each holds, itself included.
+    copies: HashMap<String, usize>,
+    all_copies: usize,
 }
 
 impl Review {
+    /// The planner copies a named query into each place that uses it, so a chain of them grows fast.
+    fn count_copies(&mut self, query: &Query) -> ControlFlow<SyntaxError> {
+        for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
+            let mut copies = 1;
+            let _ = visit_relations(&cte.query, |name| {
+                copies += self.copies.get(&name.to_string().replace('"', "").to_lowercase()).unwrap_or(&0);
+                ControlFlow::<()>::Continue(())
+            });
+            self.copies.insert(cte.alias.name.value.to_lowercase(), copies);
+            self.all_copies += copies;
+            if self.all_copies > MAX_COPIES {
+                let error = SyntaxError::too_complex(
+                    "a WITH whose queries build on each other this often",
+                    self.position,
+                );
+                return ControlFlow::Break(error.with_hint("keep a step in a table"));
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
     fn refuse(&self, clauses: &[(bool, &str)]) -> ControlFlow<SyntaxError> {
         match clauses.iter().find(|(is_present, _)| *is_present) {
             Some((_, clause)) => ControlFlow::Break(SyntaxError::unsupported(clause, self.position)),
@@ -71,6 +99,7 @@ impl VisitorMut for Review {
     type Break = SyntaxError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<SyntaxError> {
+        self.count_copies(query)?;
         self.refuse(&[
             (matches!(*query.body, SetExpr::Insert(_)), "INSERT inside a query"),
             (matches!(*query.body, SetExpr::Update(_)), "UPDATE inside a query"),

@@ -195,7 +195,7 @@ impl<'a> Run<'a> {
         if is_missing || evolves_schema {
             // All that is known of a pipe is its first rows.
             let first = piped.try_next().await?;
-            let mut found = survey(stream::iter(first.clone().map(Ok)).boxed(), &options).await?;
+            let mut found = survey(stream::iter(first.clone().map(Ok)).boxed(), &options, activity).await?;
             found.extend(planner.survey(&files, &options, existing.as_ref()).await?);
             piped = stream::iter(first.map(Ok)).chain(piped).boxed();
             match &existing {

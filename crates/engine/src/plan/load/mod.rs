@@ -133,7 +133,8 @@ impl Planner {
     ) -> Result<Vec<Field>> {
         let known = table.map(|table| columns_of(table.schema().as_struct().fields(), None)).transpose()?;
         self.begin_reading("finding the columns", files);
-        Ok(survey(parts(whole(files), options, known.as_ref(), &Arc::default()), options).await?)
+        Ok(survey(parts(whole(files), options, known.as_ref(), &Arc::default()), options, &self.activity)
+            .await?)
     }
 
     pub(super) fn describe_copy_in(&mut self, copy: &CopyIn) -> SchemaRef {
