@@ -4,6 +4,7 @@ import gzip
 import os
 import re
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -143,20 +144,66 @@ def test_a_branch_has_its_own_position_and_hands_it_on(lake, file):
     assert lake.ids("bergsql") == [-1, -1, *range(30)]
 
 
-def test_the_property_is_bounded_and_a_forgotten_file_is_not_loaded_twice(lake, file):
-    folder = file.with_name("many")
-    folder.mkdir()
-    for number in range(520):
-        (folder / f"{number:03}.csv").write_bytes(events_csv([number]))
-        os.utime(folder / f"{number:03}.csv", (number, number))
-    ingest(lake, folder)
-    assert lake.table().properties["bergsql.ingest.positions"].count(".csv") == 500
-    with lake.unchanged():
-        ingest(lake, folder)
+@pytest.mark.parametrize(
+    "change",
+    [
+        ["ALTER TABLE db.t DROP BRANCH b", "ALTER TABLE db.t CREATE BRANCH b"],
+        ["ALTER TABLE db.t REPLACE BRANCH b"],
+    ],
+    ids=["made-again", "replaced"],
+)
+def test_a_branch_on_another_history_does_not_inherit_the_position(lake, file, change):
+    lake.sql(OTHER_ROW)
+    ingest(lake, file, "--branch", "b", "--create")
+    lake.sql(OTHER_ROW, EXPIRE, *change, EXPIRE)
+    assert "no longer proves" in refusal(lake, file, "--branch", "b")
+
+
+@pytest.mark.parametrize("engine", ["bergsql", "spark"])
+def test_a_replaced_table_does_not_inherit_the_position(lake, file, engine):
+    ingest(lake, file)
     lake.sql(OTHER_ROW, EXPIRE)
-    assert "no longer proves" in refusal(lake, folder)
-    ingest(lake, folder / "5*", file)
-    assert lake.ids("bergsql") == sorted([-1, *range(520), *range(30)])
+    lake.run(engine, "CREATE OR REPLACE TABLE db.t USING iceberg AS SELECT * FROM db.t LIMIT 1")
+    assert "no longer proves" in refusal(lake, file)
+    lake.sql(OTHER_ROW, EXPIRE)
+    assert "no longer proves" in refusal(lake, file)
+
+
+def test_a_cherry_pick_brings_its_position(lake, file):
+    lake.sql(OTHER_ROW)
+    ingest(lake, file, "--branch", "b", "--create")
+    lake.sql(OTHER_ROW, f"CALL system.cherrypick_snapshot('db.t', {snapshots(lake)[-1]})")
+    ingest(lake, file)
+    assert lake.ids("bergsql") == [-1, -1, *range(30)]
+
+
+def test_a_run_from_the_start_can_be_taken_up(lake, file):
+    later = file.with_name("b.csv")
+    later.write_bytes(events_csv(range(30, 40)))
+    ingest(lake, file, later)
+    lake.sql("TRUNCATE db.t")
+    file.write_bytes(events_csv(range(30)).replace(b"\n25,", b"\nx,"))
+    refusal(lake, file, later, "--from-start", "--batch-size", 10)
+    file.write_bytes(events_csv(range(30)))
+    ingest(lake, file, later)
+    assert lake.ids("bergsql") == list(range(40))
+
+
+def test_the_property_is_bounded_and_a_forgotten_file_is_not_loaded_twice(lake, file):
+    folder, count = file.with_name("many"), 2700
+    folder.mkdir()
+    for number in range(count):
+        (folder / f"{number:04}.csv").write_bytes(events_csv([number]))
+        os.utime(folder / f"{number:04}.csv", (0, 0))
+    ingest(lake, folder, "-o", "regex=^([01]|2[0-5])")
+    ingest(lake, folder)
+    assert len(lake.table().properties["bergsql.ingest.positions"]) < 200_000
+    lake.sql(OTHER_ROW, EXPIRE)
+    (folder / "1000.csv").write_bytes(events_csv([1000, 5000]))
+    for forgotten in ("0000.csv", "1000.csv"):
+        assert "no longer proves" in refusal(lake, folder / forgotten)
+    ingest(lake, folder / "26*", file)
+    assert lake.ids("bergsql") == sorted([-1, *range(count), *range(30)])
 
 
 def test_of_two_runs_at_once_one_stops(rest_lake, tmp_path):
@@ -183,6 +230,20 @@ def test_a_pipe_is_flushed_by_time_and_on_sigterm_but_never_half_a_row(lake, fil
         assert process.wait() == 0
         assert "were not a whole record" in process.stderr.read()
     assert lake.ids("bergsql") == list(range(50_000))
+
+
+def test_a_pipe_may_pause_after_its_title_or_stop_inside_its_header(lake, file):
+    with running(lake) as process:
+        write(process, b"\nA report\n")
+        time.sleep(0.5)
+        write(process, events_csv(range(3)))
+        process.stdin.close()
+        assert process.wait() == 0
+    with running(lake) as process:
+        write(process, b'id,"kind\n' + b" " * 200_000)
+        process.terminate()
+        assert process.wait() == 0
+    assert lake.ids("bergsql") == [0, 1, 2]
 
 
 def test_create_infers_the_table_and_options_reach_the_reader(lake):

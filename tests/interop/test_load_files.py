@@ -149,6 +149,37 @@ def test_parquet_values_are_converted_exactly_or_refused(lake, tmp_path):
     ]
 
 
+def test_parquet_values_inside_lists_and_structs_convert_as_those_outside(lake, tmp_path):
+    lake.sql("CREATE TABLE db.t (a ARRAY<STRING>, b STRUCT<n: BIGINT, raw: BINARY>, c ARRAY<INT>)")
+    inner = pa.struct({"raw": pa.string(), "n": pa.float32()})
+    pairs = pa.array([{"raw": "cafe", "n": 2.0**30}, None, None], inner)
+    file = tmp_path / "a.parquet"
+    pq.write_table(
+        pa.table({"a": [[b"hi"], [], None], "b": pairs, "c": [[1], [2, 2**40], []]}), file
+    )
+    lake.sql(f"COPY INTO db.t FROM '{file}' (ON_ERROR 'continue')")
+    assert lake.table().scan().to_arrow().to_pylist() == [
+        {"a": ["hi"], "b": {"n": 2**30, "raw": b"cafe"}, "c": [1]},
+        {"a": None, "b": None, "c": []},
+    ]
+    [rejected] = lake.sql("SELECT line, column_name FROM db.t_rejected")
+    assert rejected == {"line": 2, "column_name": "c.element"}
+
+
+def test_read_parquet_widens_a_column_to_hold_the_values_of_every_file(lake, tmp_path):
+    for name, zip_code, nanos in [("a", 12345, 1000), ("b", "00701", 1001)]:
+        columns = {"zip": [zip_code], "at": pa.array([nanos], pa.timestamp("ns"))}
+        pq.write_table(pa.table(columns), tmp_path / f"{name}.parquet")
+    assert lake.sql(f"SELECT * FROM read_parquet('{tmp_path}/*.parquet') ORDER BY 1") == [
+        {"zip": "00701", "at": "1970-01-01T00:00:00.000001001"},
+        {"zip": "12345", "at": "1970-01-01T00:00:00.000001"},
+    ]
+    create = "CREATE TABLE db.t AS SELECT * FROM read_parquet"
+    with pytest.raises(StatementError, match="format.version"):
+        lake.sql(f"{create}('{tmp_path}/b.parquet')")
+    lake.sql(f"{create}('{tmp_path}/a.parquet')")
+
+
 def test_missing_columns_get_their_defaults_and_required_ones_are_needed(lake, tmp_path):
     lake.sql(
         "CREATE TABLE db.t (id INT NOT NULL, kind STRING DEFAULT 'new', note STRING)"

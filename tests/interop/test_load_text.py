@@ -174,6 +174,7 @@ INFERRED = {
     ("1", "007"): "STRING",
     ("1", "+4930123"): "STRING",
     ("1", "12345678901234567890"): "STRING",
+    ("1", "12E3"): "STRING",
     ("1", "0.1"): "DOUBLE",
     ("1.5", "NaN"): "DOUBLE",
     ("0.5", "9007199254740993"): "DECIMAL(38, 1)",
@@ -194,7 +195,7 @@ def test_an_inferred_type_changes_no_value_not_even_the_last(lake, tmp_path):
     result = lake.bergsql.run("-c", f"CREATE TABLE db.t AS SELECT * FROM read_csv('{file}')")
     assert [row["data_type"] for row in lake.sql("DESCRIBE db.t")] == list(INFERRED.values())
     assert "column c1 has values of several kinds" in result.stderr
-    [row] = lake.sql("SELECT c1, c3, c6::text AS c6 FROM db.t WHERE c0 < 0")
+    [row] = lake.sql("SELECT c1, c3, c7::text AS c7 FROM db.t WHERE c0 < 0")
     assert list(row.values()) == ["007", "12345678901234567890", "9007199254740993.0"]
 
 
@@ -206,3 +207,44 @@ def test_read_csv_takes_options_and_does_not_take_a_row_for_the_header(lake, tmp
     assert found == [{"column1": 1, "column2": None}, {"column1": 2, "column2": "x"}]
     with pytest.raises(StatementError, match="did you mean SKIP_LINES"):
         lake.sql(f"SELECT * FROM read_csv('{file}', skiplines => 1)")
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "expected"),
+    [
+        (",city\nann,Paris\nbob,Rome", "", [("ann", "Paris"), ("bob", "Rome")]),
+        ("name\nSmith|J\nDoe|J", ", header => true", [("Smith|J",), ("Doe|J",)]),
+        ('a,b\n"",""\nx,y', "", [("", ""), ("x", "y")]),
+        ("\n" * 600_000 + "a\n1", "", [(1,)]),
+        ("name\nSmith, John\nDoe, Jane", "", "cannot tell which line is the header"),
+        ('"Size" in,name\nbig,ann\nsmall,bob', "", "in line 1, text follows a closing quote"),
+    ],
+    ids=["unnamed-index", "one-column", "empty-strings", "blank-start", "doubtful", "broken"],
+)
+def test_no_row_is_taken_for_a_header_or_a_blank(lake, tmp_path, content, option, expected):
+    query = f"SELECT * FROM read_csv('{saved(tmp_path / 'a.csv', content)}'{option})"
+    if isinstance(expected, list):
+        assert [tuple(row.values()) for row in lake.sql(query)] == expected
+    else:
+        with pytest.raises(StatementError, match=expected):
+            lake.sql(query)
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "reason"),
+    [
+        ("id,name\n1,a\nid,name,price\n2,b,3", "", "line 3: it has 3 fields"),
+        ("1,a\n2,b\n3,name\n", "", "no header names a column"),
+        ('id,name\n1,"a\n2,b\n3,c', "ON_ERROR 'continue'", "line 2: a quote is never closed"),
+        ("id;name\n1.000;a", "", "its point may separate thousands"),
+        ("id,day\n1,31/01/2024 00:00", "TIMESTAMP_FORMAT 'MM/DD/YYYY HH24:MI'", "does not match"),
+    ],
+)
+def test_what_would_lose_or_change_rows_is_refused(lake, file, content, option, reason):
+    lake.assert_refused(f"COPY INTO db.t FROM '{saved(file, content)}' {option}", reason)
+
+
+def test_a_decimal_comma_is_not_about_json_numbers(lake, file):
+    saved(file, '{"id": 1, "price": 1.250}\n{"id": 2.000, "price": "1.250,5"}')
+    lake.sql(f"COPY INTO db.t FROM '{file}' (FORMAT 'json', DECIMAL_SEPARATOR ',')")
+    assert [(row[0], row[2]) for row in rows(lake)] == [(1, "1.25"), (2, "1250.50")]

@@ -143,7 +143,7 @@ pub async fn run(flags: Flags, config: Config) -> Result<()> {
     if stop.is_cancelled() && !ingest.paths.is_empty() && outcome.is_ok() {
         return Err(Failure::new(
             "stopped before the end of the files",
-            Some("the same command goes on from there"),
+            Some("run it again, without --from-start, to go on from there"),
         ));
     }
     outcome

@@ -45,12 +45,14 @@ pub struct Columns {
     names: Names,
     /// The positions that the statement lists. All else in a file is then left out.
     listed: Option<Vec<usize>>,
+    /// They come from the files themselves, whose headers must be found again as they were then.
+    pub is_inferred: bool,
 }
 
 impl Columns {
     pub fn new(fields: Vec<NestedFieldRef>, defaults: Vec<ArrayRef>, listed: Option<Vec<usize>>) -> Self {
         let schema = Arc::new(Schema::new(Vec::from_iter(fields.iter().map(|field| sql_field(field)))));
-        Self { names: Names::of(&fields), fields, defaults, schema, listed }
+        Self { names: Names::of(&fields), fields, defaults, schema, listed, is_inferred: false }
     }
 
     pub fn schema(&self) -> &SchemaRef {

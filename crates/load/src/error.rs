@@ -86,7 +86,14 @@ pub(crate) struct Fault {
 
 pub(crate) type Fit<T = ()> = Result<T, Box<Fault>>;
 
+/// Each with the position of its record or row.
+pub(crate) type Faults = Vec<(usize, Box<Fault>)>;
+
 impl Fault {
+    pub fn null() -> Box<Self> {
+        Self::new("it is NOT NULL, and has no value", None)
+    }
+
     pub fn new(reason: impl ToString, hint: impl Into<Option<&'static str>>) -> Box<Self> {
         Box::new(Self { reason: reason.to_string(), hint: hint.into(), ..Self::default() })
     }

@@ -33,7 +33,7 @@ pub enum Header {
     /// It may stand below a title.
     #[default]
     Sought,
-    /// The user says that there is one, so its names may look like values.
+    /// The user says that it is the first line, so its names may look like values.
     Promised,
     /// COPY's HEADER: the first line, whose names count only where they are the table's.
     Advisory,
@@ -55,6 +55,8 @@ pub struct Options {
     pub nulls: Vec<String>,
     pub trims: bool,
     pub keeps_blank_rows: bool,
+    /// The rows of COPY FROM STDIN, about which nothing is worked out.
+    pub is_from_client: bool,
     /// These three are strftime's.
     pub date_format: Option<String>,
     pub time_format: Option<String>,
@@ -82,6 +84,7 @@ impl Default for Options {
             nulls: vec![String::new()],
             trims: false,
             keeps_blank_rows: false,
+            is_from_client: false,
             date_format: None,
             time_format: None,
             timestamp_format: None,

@@ -17,6 +17,8 @@ use crate::{Columns, Error, File, Format, Options, Result};
 
 /// A store takes long to answer, so the next few files are opened early.
 const FILES_AT_ONCE: usize = 8;
+/// Rows times columns in one part. A short line of JSON can stand for a very wide row.
+const MAX_CELLS: usize = 1 << 20;
 
 pub enum Source {
     /// From its start, or from where an earlier read of it ended.
@@ -84,6 +86,7 @@ impl Opener {
     async fn open(self, index: usize, source: Source) -> Result<Parts> {
         match source {
             Source::File(file, resumed) => {
+                let resumed = resumed.filter(|place| place.offset > 0);
                 let name = file
                     .location
                     .local_path()
@@ -132,8 +135,10 @@ impl Opener {
             self.options.batch_records,
             &self.activity,
         );
-        let Some(layout) =
-            text::layout(&mut cutter, format, &self.options, self.columns.as_deref(), &self.activity).await?
+        let named = self.columns.as_deref().filter(|columns| !columns.is_inferred);
+        let most = (MAX_CELLS / self.columns.as_ref().map_or(1, |columns| columns.fields.len().max(1))).max(1)
+            as u64;
+        let Some(layout) = text::layout(&mut cutter, format, &self.options, named, &self.activity).await?
         else {
             return Ok(stream::empty().boxed());
         };
@@ -147,7 +152,7 @@ impl Opener {
         let next = move |(mut cutter, is_first): (Cutter, bool)| {
             let (empty, layout) = (empty.clone(), layout.clone());
             async move {
-                let chunk = cutter.next(&layout.dialect).await?.or(is_first.then(Chunk::default));
+                let chunk = cutter.next(&layout.dialect, most).await?.or(is_first.then(Chunk::default));
                 Ok(chunk.map(|chunk| {
                     (
                         Part { content: Content::Text(layout, chunk), place: cutter.place, ..empty },

@@ -15,7 +15,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
-use crate::error::{Fault, Fit, shown};
+use crate::error::{Fault, Faults, Fit, shown};
 use crate::parts::{Content, Origin};
 use crate::text::{Cell, Chunk, Layout};
 use crate::value::{Builder, Style};
@@ -40,8 +40,6 @@ pub struct Piece {
     pub place: Place,
 }
 
-/// Each with the position of its record or row, in order.
-type Faults = Vec<(usize, Box<Fault>)>;
 /// A fault leaves its builders unusable, so a part with any is converted again without those rows.
 type Attempt = Result<RecordBatch, Faults>;
 
@@ -228,7 +226,7 @@ impl Reader {
             (slots.iter().map(|slot| slot.map(builder)).collect_vec(), Vec::new());
         let rows = self.each_record(origin, chunk, left_out, |record| {
             if !layout.cells(record, &self.options, &mut cells)? {
-                if !self.options.keeps_blank_rows && !record.is_empty() {
+                if !self.options.keeps_blank_rows && (!record.is_empty() || names.len() == 1) {
                     self.say_once(
                         origin,
                         "rows without any value are skipped, unless KEEP_BLANK_ROWS is given".into(),

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 use bergsql_datafile::pool;
 use bergsql_table::Activity;
 use chrono::Timelike;
 use futures::TryStreamExt;
 
+use crate::arrays::cast_both_ways;
 use crate::columns::key;
 use crate::error::Misfit;
 use crate::parts::Content;
@@ -79,6 +81,32 @@ pub async fn survey(parts: Parts, options: &Arc<Options>, activity: &Activity) -
     Ok(all.fields())
 }
 
+/// pandas writes nanoseconds whether or not there are any.
+fn needed_type(column: &ArrayRef) -> DataType {
+    let DataType::Timestamp(_, zone) = column.data_type() else { return column.data_type().clone() };
+    let micros = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
+    cast_both_ways(column, &micros).map_or(column.data_type().clone(), |_| micros)
+}
+
+/// One that holds the values of both.
+fn wider(one: &DataType, other: &DataType) -> Option<DataType> {
+    Some(match (one, other) {
+        (DataType::Null, _) => other.clone(),
+        _ if one.equals_datatype(other) => one.clone(),
+        _ if one.is_integer() && other.is_integer() => DataType::Int64,
+        _ if one.is_floating() && other.is_floating() => DataType::Float64,
+        (DataType::Decimal128(_, scale), DataType::Decimal128(_, its_scale)) => {
+            DataType::Decimal128(DECIMAL128_MAX_PRECISION, *scale.max(its_scale))
+        }
+        (DataType::Timestamp(unit, zone), DataType::Timestamp(its_unit, its_zone))
+            if zone.is_some() == its_zone.is_some() =>
+        {
+            DataType::Timestamp(*unit.max(its_unit), zone.clone())
+        }
+        _ => return None,
+    })
+}
+
 /// Whether `text` is hardly the name of a column.
 pub(crate) fn is_value(text: &str, options: &Options) -> bool {
     text.contains(|c: char| c.is_ascii_digit()) && !matches!(Guess::of_text(text, options), Guess::Text)
@@ -88,11 +116,11 @@ impl Members {
     fn of(part: &Part, options: &Options) -> Result<Self> {
         let mut found = Self::default();
         match &part.content {
-            Content::Arrays(batch) => batch
-                .schema_ref()
-                .fields()
-                .iter()
-                .for_each(|field| *found.named(field.name()) = Guess::Stated(field.data_type().clone())),
+            Content::Arrays(batch) => {
+                for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+                    *found.named(field.name()) = Guess::Stated(needed_type(column));
+                }
+            }
             Content::Text(layout, chunk) => {
                 let (text, mut cells, mut members) = (chunk.text(&part.origin.name)?, Vec::new(), Vec::new());
                 layout
@@ -153,9 +181,16 @@ impl Digits {
     /// `None` for what is no number, or would not look the same as one: `007`, `+4930`, `555 123 456`.
     fn of(text: &str, mark: Option<char>) -> Option<Self> {
         let is_code = matches!(text.trim_start_matches('-').as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..]);
-        if is_code || (mark.is_none() && (text.contains([' ', '\'', '(']) || text.ends_with('-'))) {
+        // `12E3` may be an article's number, where `1.2E3` and `1E-3` are not.
+        let is_code =
+            is_code || (text.contains(['e', 'E']) && text.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+        if is_code || text.contains([' ', '\'', '(']) || text.ends_with('-') {
             return None;
         }
+        Self::of_number(text, mark)
+    }
+
+    fn of_number(text: &str, mark: Option<char>) -> Option<Self> {
         let Exact { digits, scale } = match number::exact(text, mark) {
             Ok(exact) => exact,
             // Reading it will ask for the option.
@@ -258,7 +293,7 @@ impl Guess {
         let mut members = Vec::new();
         match (cell, &mut *self) {
             (Cell::Null, _) | (_, Self::Mixed) | (Cell::Quoted(_), Self::Text) => {}
-            (Cell::Bare(text), Self::Nothing) if may_nest && text.starts_with(['[', '{']) => {
+            (Cell::Json(text), Self::Nothing) if may_nest && text.starts_with(['[', '{']) => {
                 *self = if text.starts_with('[') {
                     Self::List(Box::default())
                 } else {
@@ -266,13 +301,18 @@ impl Guess {
                 };
                 self.note_json(cell, options, depth);
             }
-            (Cell::Bare(text), Self::List(item)) if let Ok(items) = json::items(text) => {
+            (Cell::Json(text), Self::List(item)) if let Ok(items) = json::items(text) => {
                 items.iter().for_each(|cell| item.note_json(cell, options, depth + 1))
             }
-            (Cell::Bare(text), Self::Struct(known)) if json::members(text, &mut members).is_ok() => {
+            (Cell::Json(text), Self::Struct(known)) if json::members(text, &mut members).is_ok() => {
                 known.note(&members, options, depth + 1)
             }
-            (Cell::Bare(text), _) => self.note_text(Some(text), options),
+            (Cell::Json(text), _)
+                if !options.is_all_text && text.ends_with(|last: char| last.is_ascii_digit()) =>
+            {
+                self.absorb(Digits::of_number(text, Some('.')).map_or(Self::Text, Self::Number))
+            }
+            (Cell::Json(text) | Cell::Bare(text), _) => self.note_text(Some(text), options),
             (Cell::Quoted(text), _) => {
                 self.absorb(if options.is_all_text { Self::Text } else { Self::of_time(text, options) })
             }
@@ -301,17 +341,7 @@ impl Guess {
             }
             (List(item), List(other)) => item.absorb(*other),
             (Struct(known), Struct(other)) if known.in_order.len() <= MAX_COLUMNS => known.absorb(other),
-            (Stated(known), Stated(other)) => {
-                // Otherwise the first file's type stands, and reading checks the values of the rest.
-                if matches!(
-                    (&*known, &other),
-                    (DataType::Null, _)
-                        | (DataType::Int32, DataType::Int64)
-                        | (DataType::Float32, DataType::Float64)
-                ) {
-                    *known = other;
-                }
-            }
+            (Stated(known), Stated(other)) if let Some(wider) = wider(known, &other) => *known = wider,
             (Text, Text | Date | Time | Timestamp { .. }) => {}
             _ => *self = Mixed,
         }

@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use bergsql_catalog::Change;
 use iceberg::TableUpdate;
 use iceberg::spec::Snapshot;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::commit::{Append, Attempt, Operation};
@@ -19,9 +20,11 @@ use crate::write::{NewFile, Target};
 use crate::{Activity, Error, Result, Table};
 
 /// In summaries, and among the table's properties.
-const KEY: &str = "bergsql.ingest.positions";
+pub(crate) const KEY: &str = "bergsql.ingest.positions";
 /// Of the property, and of one commit.
 pub const MAX_BOOKMARKS: usize = 500;
+const MAX_DROPPED: usize = 2000;
+const MAX_CHANGES: usize = 32;
 
 /// How much of a file has been read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -59,19 +62,70 @@ struct Entry {
     /// Of the commits that loaded the file.
     first: Stamp,
     last: Stamp,
-    snapshot: i64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct Ledger {
     entries: Vec<Entry>,
-    /// No file that has dropped out of the entries was modified after this.
-    forgotten: Option<i64>,
+    /// Checksums of the paths that have dropped out of the entries, the latest last.
+    dropped: Vec<u32>,
+    /// For when those are too many: no dropped file that was first loaded then was modified later than that.
+    latest_changes: Vec<(Stamp, i64)>,
+}
+
+impl Ledger {
+    fn of(table: &Table) -> Result<Self> {
+        Ok(table
+            .state
+            .property(KEY)
+            .map(serde_json::from_str)
+            .transpose()
+            .map_err(|cause| damaged(table, cause))?
+            .unwrap_or_default())
+    }
+
+    /// `None` if the table has it so already.
+    fn update(&self, table: &Table) -> Result<Option<TableUpdate>> {
+        let text = serde_json::to_string(self).map_err(|cause| Error::Internal(cause.to_string()))?;
+        Ok((table.state.property(KEY) != Some(&text))
+            .then(|| TableUpdate::SetProperties { updates: [(KEY.into(), text)].into() }))
+    }
+
+    fn may_have_dropped(&self, file: &str, modified: Option<i64>, oldest: Stamp) -> bool {
+        let covers = |(first, latest): &(Stamp, i64)| {
+            *first < oldest && modified.is_none_or(|modified| modified <= *latest)
+        };
+        self.dropped.contains(&crc32fast::hash(file.as_bytes()))
+            || (self.dropped.len() == MAX_DROPPED && self.latest_changes.iter().any(covers))
+    }
+
+    fn drop_oldest(&mut self) {
+        self.entries.sort_by_cached_key(|entry| {
+            (entry.last, entry.bookmark.branch.clone(), entry.bookmark.file.clone())
+        });
+        let mut changes = BTreeMap::from_iter(self.latest_changes.drain(..));
+        for Entry { bookmark, first, .. } in
+            self.entries.drain(..self.entries.len().saturating_sub(MAX_BOOKMARKS))
+        {
+            self.dropped.push(crc32fast::hash(bookmark.file.as_bytes()));
+            let latest = changes.entry(first).or_insert(i64::MIN);
+            *latest = bookmark.modified.unwrap_or(i64::MAX).max(*latest);
+        }
+        self.dropped = self.dropped.iter().rev().unique().take(MAX_DROPPED).copied().collect();
+        self.dropped.reverse();
+        self.latest_changes = changes.into_iter().collect();
+        let merged = self.latest_changes.drain(..self.latest_changes.len().saturating_sub(MAX_CHANGES));
+        let merged = merged.reduce(|(first, latest), (_, other)| (first, latest.max(other)));
+        self.latest_changes.splice(..0, merged);
+    }
+}
+
+fn damaged(table: &Table, cause: serde_json::Error) -> Error {
+    Error::invalid(format!("{KEY} of table {} cannot be read: {cause}", table.name()))
 }
 
 /// What one branch has loaded.
 pub struct Bookmarks<'a> {
-    table: &'a Table,
     branch: &'a str,
     oldest: Option<&'a Snapshot>,
     summarised: HashMap<String, Entry>,
@@ -88,8 +142,6 @@ impl<'a> Bookmarks<'a> {
     }
 
     fn on(table: &'a Table, branch: &'a str) -> Result<Self> {
-        let damaged =
-            |cause| Error::invalid(format!("{KEY} of table {} cannot be read: {cause}", table.name()));
         let history = table
             .state
             .refs
@@ -98,22 +150,15 @@ impl<'a> Bookmarks<'a> {
         let mut summarised = HashMap::<String, Entry>::new();
         for snapshot in &history {
             let stated = snapshot.summary().additional_properties.get(KEY).map_or("[]", String::as_str);
-            for bookmark in serde_json::from_str::<Vec<Bookmark>>(stated).map_err(damaged)? {
+            for bookmark in
+                serde_json::from_str::<Vec<Bookmark>>(stated).map_err(|cause| damaged(table, cause))?
+            {
                 let (bookmark, at) = (Bookmark { branch: branch.into(), ..bookmark }, stamp(snapshot));
                 let entry = summarised.entry(bookmark.file.clone());
-                entry
-                    .or_insert(Entry { bookmark, first: at, last: at, snapshot: snapshot.snapshot_id() })
-                    .first = at;
+                entry.or_insert(Entry { bookmark, first: at, last: at }).first = at;
             }
         }
-        let ledger = table
-            .state
-            .property(KEY)
-            .map(serde_json::from_str)
-            .transpose()
-            .map_err(damaged)?
-            .unwrap_or_default();
-        Ok(Self { table, branch, oldest: history.last().copied(), summarised, ledger })
+        Ok(Self { branch, oldest: history.last().copied(), summarised, ledger: Ledger::of(table)? })
     }
 
     pub fn standing(&self, file: &str, modified: Option<i64>) -> Standing {
@@ -125,20 +170,16 @@ impl<'a> Bookmarks<'a> {
             .entries
             .iter()
             .filter(|entry| entry.bookmark.file == file && entry.first < stamp(oldest));
-        let was_replaced = |entry: &Entry| {
-            oldest.parent_snapshot_id().is_none()
-                && self.table.metadata().snapshot_by_id(entry.snapshot).is_some()
-        };
-        let may_be_forgotten = self
-            .ledger
-            .forgotten
-            .is_some_and(|forgotten| modified.is_none_or(|modified| modified <= forgotten));
+        // A history that begins anew is that of a table which was replaced.
+        let goes_back = oldest.parent_snapshot_id().is_some();
         match (self.summarised.get(file), earlier.clone().find(|entry| entry.bookmark.branch == self.branch))
         {
             (Some(entry), _) => at(entry),
-            (None, Some(entry)) if entry.last < stamp(oldest) && !was_replaced(entry) => at(entry),
+            (None, Some(entry)) if entry.last < stamp(oldest) && goes_back => at(entry),
             // The branch may have grown from another that had the file.
-            _ if earlier.next().is_some() || may_be_forgotten => Standing::Unknown,
+            _ if earlier.next().is_some() || self.ledger.may_have_dropped(file, modified, stamp(oldest)) => {
+                Standing::Unknown
+            }
             _ => Standing::New,
         }
     }
@@ -147,7 +188,10 @@ impl<'a> Bookmarks<'a> {
     fn settled(&self) -> impl Iterator<Item = Entry> {
         let mut entries = self.summarised.clone();
         for old in self.ledger.entries.iter().filter(|entry| entry.bookmark.branch == self.branch) {
-            match (entries.get_mut(&old.bookmark.file), self.standing(&old.bookmark.file, None)) {
+            match (
+                entries.get_mut(&old.bookmark.file),
+                self.standing(&old.bookmark.file, old.bookmark.modified),
+            ) {
                 (Some(entry), _) if self.oldest.is_some_and(|oldest| old.first < stamp(oldest)) => {
                     entry.first = old.first
                 }
@@ -166,28 +210,41 @@ impl<'a> Bookmarks<'a> {
 }
 
 /// Brings the property into line with the summaries. That must happen before any of them expire.
-pub(crate) fn settle(table: &Table) -> Result<Option<TableUpdate>> {
-    let Ledger { entries: old, mut forgotten } = Bookmarks::on(table, "")?.ledger;
+fn settle(table: &Table) -> Result<Option<TableUpdate>> {
     let is_branch = |name: &String| table.state.refs.get(name).is_some_and(|reference| reference.is_branch());
-    let mut entries = Vec::from_iter(old.into_iter().filter(|entry| !is_branch(&entry.bookmark.branch)));
+    let mut ledger = Ledger::of(table)?;
+    ledger.entries.retain(|entry| !is_branch(&entry.bookmark.branch));
     for branch in table.state.refs.keys().filter(|name| is_branch(name)) {
-        entries.extend(Bookmarks::on(table, branch)?.settled());
+        ledger.entries.extend(Bookmarks::on(table, branch)?.settled());
     }
-    entries
-        .sort_by_cached_key(|entry| (entry.last, entry.bookmark.branch.clone(), entry.bookmark.file.clone()));
-    for dropped in entries.drain(..entries.len().saturating_sub(MAX_BOOKMARKS)) {
-        forgotten = forgotten.max(dropped.bookmark.modified.or(Some(i64::MAX)));
-    }
-    let ledger = serde_json::to_string(&Ledger { entries, forgotten })
-        .map_err(|cause| Error::Internal(cause.to_string()))?;
-    let is_new = table.state.property(KEY) != Some(&ledger);
-    Ok(is_new.then(|| TableUpdate::SetProperties { updates: [(KEY.into(), ledger)].into() }))
+    ledger.drop_oldest();
+    ledger.update(table)
 }
 
-/// For a table that may never have been ingested into. Maintenance does not stop for a damaged property,
+/// For a table that may never have been ingested into. Other work does not stop for a damaged property,
 /// since an ingest will.
 pub(crate) fn settle_if_any(table: &Table) -> Option<TableUpdate> {
     table.state.property(KEY).and_then(|_| settle(table).ok()?)
+}
+
+/// Adds to a `change` that moves `branch`. On another line of history, what was known of it no longer holds.
+pub(crate) fn follow(before: &Table, branch: &str, mut change: Change) -> Result<Change> {
+    let Some(mut ledger) = before.state.property(KEY).and_then(|_| Ledger::of(before).ok()) else {
+        return Ok(change);
+    };
+    let oldest = |table: &Table| Some(Bookmarks::on(table, branch).ok()?.oldest?.snapshot_id());
+    let after = before.after(change.clone())?;
+    if oldest(before) == oldest(&after) {
+        change.updates.extend(settle_if_any(&after));
+    } else {
+        ledger
+            .entries
+            .iter_mut()
+            .filter(|entry| entry.bookmark.branch == branch)
+            .for_each(|entry| entry.bookmark.place = None);
+        change.updates.extend(ledger.update(&after)?);
+    }
+    Ok(change)
 }
 
 /// Each file with what the table is expected to say of it, and where the commit takes it.

@@ -208,6 +208,7 @@ impl Definition {
         ]);
         change.updates.extend(layout::set_spec(old, self.partition_fields)?.updates);
         change.updates.extend(layout::set_sort_order(old, self.sort_fields).updates);
+        let change = crate::bookmarks::follow(old, MAIN_BRANCH, change)?;
         let table = old.after(change.clone())?;
         layout::check_field_names(old, &table)?;
         check_properties(&table, &self.properties)?;

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use iceberg::spec::{self, MAIN_BRANCH, Snapshot, SnapshotRef};
 
-use crate::bookmarks::settle_if_any;
+use crate::bookmarks;
 use crate::commit::{Attempt, Edit, Operation, Producer};
 use crate::expiry::{ancestors, instant};
 use crate::manifest::{Entry, Status};
@@ -196,7 +196,16 @@ impl MoveBranch {
                 .get(WAP_ID)
                 .map(|id| (PUBLISHED_WAP_ID.into(), id.clone())),
         );
-        self.producer.attempt(base, &Edit { added, properties, ..Edit::default() }, Vec::new()).await
+        properties.extend(
+            source
+                .summary()
+                .additional_properties
+                .get(bookmarks::KEY)
+                .map(|places| (bookmarks::KEY.into(), places.clone())),
+        );
+        let attempt =
+            self.producer.attempt(base, &Edit { added, properties, ..Edit::default() }, Vec::new()).await?;
+        Ok(Attempt { change: bookmarks::follow(base, base.branch()?, attempt.change)?, ..attempt })
     }
 }
 
@@ -214,11 +223,7 @@ impl Operation for MoveBranch {
         match self.is_copied(base)? {
             true => self.append_again(base).await.map(Some),
             false if self.from == Some(self.to) => Ok(None),
-            false => {
-                let mut change = base.move_branch(self.to)?;
-                change.updates.extend(settle_if_any(&base.after(change.clone())?));
-                Ok(Some(change.into()))
-            }
+            false => Ok(Some(bookmarks::follow(base, base.branch()?, base.move_branch(self.to)?)?.into())),
         }
     }
 }

@@ -88,7 +88,11 @@ impl<W: Write + Send> Writer<W> {
             return Ok(Self::Parquet(ArrowWriter::try_new(out, schema, Some(properties))?.into()));
         }
         let name = name.to_lowercase();
-        let delimiter = options.delimiter.map_or(if name.contains(".tsv") { '\t' } else { ',' }, char::from);
+        if [".bz2", ".xz", ".zip"].iter().any(|extension| name.ends_with(extension)) {
+            return Err(io::Error::other("only .gz and .zst can be written"));
+        }
+        let is_tabbed = name.trim_end_matches(".gz").trim_end_matches(".zst").ends_with(".tsv");
+        let delimiter = options.delimiter.map_or(if is_tabbed { '\t' } else { ',' }, char::from);
         let mut writer = Self::Text { out, name, format, delimiter };
         writer.append(&RecordBatch::new_empty(schema), options.header != Header::Absent).map(|()| writer)
     }

@@ -53,15 +53,22 @@ impl Blocks {
     ) -> Self {
         let (storage, location, size) = (storage.clone(), location.clone(), *size);
         let (step, at_once) = if location.local_path().is_some() { LOCAL_READS } else { REMOTE_READS };
+        let place = (storage.clone(), location.clone());
         let read = move |start: u64| {
-            let (storage, location, range) =
-                (storage.clone(), location.clone(), start..size.min(start + step));
+            let ((storage, location), range) = (place.clone(), start..size.min(start + step));
             async move {
                 Ok(storage.read_ranges(&location, vec![range]).await.map_err(io::Error::other)?.remove(0))
             }
         };
+        // The last line of a file that is being written may be only half there.
+        let has_grown = async move {
+            let now =
+                if location.local_path().is_some() { storage.size(&location).await.ok()? } else { None };
+            now.filter(|now| *now > size).map(|_| Err(io::ErrorKind::Interrupted.into()))
+        };
+        let blocks = stream::iter((0..size).step_by(step as usize)).map(read).buffered(at_once);
         Self::of_pipe(
-            stream::iter((0..size).step_by(step as usize)).map(read).buffered(at_once).boxed(),
+            blocks.chain(stream::once(has_grown).filter_map(std::future::ready)).boxed(),
             name,
             false,
             activity,
@@ -87,7 +94,7 @@ impl Blocks {
     /// Enough of the start to tell what kind of file it is. It stays in the stream.
     async fn start(&mut self) -> Result<Vec<u8>> {
         let (mut start, mut taken) = (Vec::new(), Vec::new());
-        while start.len() < 4 && !start.contains(&b'\n') {
+        while start.len() < 5 && !start.contains(&b'\n') {
             match self.stream.next().await {
                 Some(Err(cause)) if cause.kind() != io::ErrorKind::Interrupted => {
                     return Err(self.failure(cause));
@@ -113,7 +120,7 @@ impl Blocks {
         self.stream = match self.start().await?[..] {
             [0x1f, 0x8b, ..] => decompressed!(GzipDecoder, self.stream),
             [0x28, 0xb5, 0x2f, 0xfd, ..] => decompressed!(ZstdDecoder, self.stream),
-            [b'B', b'Z', b'h', b'1'..=b'9', ..] => decompressed!(BzDecoder, self.stream),
+            [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, ..] => decompressed!(BzDecoder, self.stream),
             [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] | [0xfd, b'7', b'z', b'X', ..] => {
                 let hint = "save it as CSV; gzip, zstd and bzip2 are the compressions that can be read";
                 return Err(Error::file(self.name, "it is a spreadsheet or an archive", hint));

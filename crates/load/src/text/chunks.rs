@@ -97,6 +97,12 @@ impl Cutter {
         Ok(())
     }
 
+    /// Returns false if no more can come, or all that would be looked at has.
+    pub(super) async fn await_more(&mut self) -> Result<bool> {
+        let may_grow = self.end.is_none() && self.buffer.len() < CHUNK_BYTES;
+        self.fill(CHUNK_BYTES).await.map(|()| may_grow)
+    }
+
     /// The whole records at the start of the buffer, and where the last one's line ends.
     fn scan(&self, dialect: &Dialect, most: u64) -> (Vec<Range<usize>>, usize) {
         let (mut records, mut at, text) = (Vec::new(), 0, &self.buffer[..]);
@@ -170,9 +176,9 @@ impl Cutter {
         Ok(true)
     }
 
-    pub async fn next(&mut self, dialect: &Dialect) -> Result<Option<Chunk>> {
-        let (records, length) =
-            self.await_records(dialect, self.batch_records - self.records % self.batch_records).await?;
+    pub async fn next(&mut self, dialect: &Dialect, most_records: u64) -> Result<Option<Chunk>> {
+        let most = most_records.min(self.batch_records - self.records % self.batch_records);
+        let (records, length) = self.await_records(dialect, most).await?;
         if records.is_empty() && !self.buffer.is_empty() {
             let (name, bytes) = (&self.blocks.name, self.buffer.len());
             self.activity.notice(format!(
@@ -194,11 +200,17 @@ impl Cutter {
             length -= usize::from(length > 1 && self.buffer[length - 1] == b'\r');
             last = self.take(length).last().copied().unwrap_or(last);
         }
-        self.fill(1).await?;
+        self.fill(2).await?;
         // A last line that had no end may have grown since.
         let is_line_end = |byte: &u8| b"\r\n".contains(byte);
         if self.place != place || !(is_line_end(&last) || self.buffer.first().is_none_or(is_line_end)) {
             return Err(has_changed(&self.blocks.name));
+        }
+        // What ends that line now is no blank row.
+        match (last, &self.buffer[..]) {
+            (b'\n', _) | (_, []) => {}
+            (b'\r', rest) => drop(self.take(usize::from(rest[0] == b'\n'))),
+            (_, rest) => drop(self.take(if rest.starts_with(b"\r\n") { 2 } else { 1 })),
         }
         Ok(())
     }

@@ -103,7 +103,9 @@ impl Dialect {
         let (quote, escape) = (self.quote?, self.escape.or(self.quote)?);
         let inside = text.trim_start_matches(is_padding).strip_prefix(char::from(quote))?;
         let Some(end) = self.closing_quote(inside.as_bytes(), quote) else {
-            return Some(Err(Fault::new("a quote is never closed", None)));
+            // All the lines after it have become part of this record, and must not be rejected as one row.
+            let is_fatal = inside.trim_end().contains(['\n', '\r']);
+            return Some(Err(Fault { is_fatal, ..*Fault::new("a quote is never closed", None) }.into()));
         };
         let (value, rest) = (&inside[..end], inside[end + 1..].trim_start_matches(is_padding));
         if rest.bytes().next().is_some_and(|next| next != self.delimiter) {

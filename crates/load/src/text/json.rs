@@ -17,7 +17,7 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 fn cell(raw: &RawValue) -> serde_json::Result<Cell<'_>> {
     Ok(match raw.get() {
         "null" => Cell::Null,
-        other if !other.starts_with('"') => Cell::Bare(other),
+        other if !other.starts_with('"') => Cell::Json(other),
         escaped if memchr::memchr(b'\\', escaped.as_bytes()).is_some() => {
             Cell::Quoted(serde_json::from_str::<String>(escaped)?.into())
         }

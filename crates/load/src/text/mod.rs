@@ -4,6 +4,7 @@
 mod blocks;
 mod chunks;
 mod delimited;
+mod header;
 pub(crate) mod json;
 mod layout;
 
@@ -19,8 +20,9 @@ pub(crate) use layout::{Layout, layout};
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Cell<'a> {
     Null,
-    /// In JSON, anything but a string.
     Bare(&'a str),
+    /// JSON that is not a string. Its numbers have one spelling.
+    Json(&'a str),
     Quoted(Cow<'a, str>),
 }
 
@@ -28,7 +30,7 @@ impl Cell<'_> {
     pub fn text(&self) -> Option<&str> {
         match self {
             Self::Null => None,
-            Self::Bare(text) => Some(text),
+            Self::Bare(text) | Self::Json(text) => Some(text),
             Self::Quoted(text) => Some(text),
         }
     }

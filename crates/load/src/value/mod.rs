@@ -44,7 +44,8 @@ enum Failure {
 
 /// After a failure it is good only for finding more of them.
 trait Values {
-    fn push(&mut self, text: &str) -> Result<(), Failure>;
+    /// `mark` is the decimal separator, if it is known.
+    fn push(&mut self, text: &str, mark: Option<char>) -> Result<(), Failure>;
     fn push_null(&mut self);
     fn finish(self: Box<Self>) -> Result<ArrayRef, ArrowError>;
 }
@@ -66,7 +67,8 @@ impl<'a> Builder<'a> {
 
     #[inline]
     pub fn push(&mut self, cell: &Cell) -> Fit {
-        match cell.text().map(|text| (text, self.values.push(text))) {
+        let mark = if matches!(cell, Cell::Json(_)) { Some('.') } else { self.options.decimal_separator };
+        match cell.text().map(|text| (text, self.values.push(text, mark))) {
             Some((_, Ok(()))) => Ok(()),
             other => self.push_rare(other.and_then(|(text, pushed)| Some((text, pushed.err()?)))),
         }
@@ -80,7 +82,7 @@ impl<'a> Builder<'a> {
             Some((text, Failure::Misfit(misfit))) if !is_null(text) => {
                 Fault::of(text, &type_name(&self.field.field_type), misfit)
             }
-            _ if self.field.required => Fault::new("it is NOT NULL, and has no value", None),
+            _ if self.field.required => Fault::null(),
             _ => return self.leave_open(),
         };
         Err(fault.within(&self.field.name))
@@ -100,9 +102,9 @@ impl<'a> Builder<'a> {
 /// An Arrow builder, with how to append a text and a null to it.
 struct Leaf<B, F>(B, F, fn(&mut B));
 
-impl<B: ArrayBuilder, F: FnMut(&mut B, &str) -> Result<(), Misfit>> Values for Leaf<B, F> {
-    fn push(&mut self, text: &str) -> Result<(), Failure> {
-        self.1(&mut self.0, text).map_err(Failure::Misfit)
+impl<B: ArrayBuilder, F: FnMut(&mut B, &str, Option<char>) -> Result<(), Misfit>> Values for Leaf<B, F> {
+    fn push(&mut self, text: &str, mark: Option<char>) -> Result<(), Failure> {
+        self.1(&mut self.0, text, mark).map_err(Failure::Misfit)
     }
 
     fn push_null(&mut self) {
@@ -117,7 +119,7 @@ impl<B: ArrayBuilder, F: FnMut(&mut B, &str) -> Result<(), Misfit>> Values for L
 fn leaf<'a, B: ArrayBuilder>(
     builder: B,
     append_null: fn(&mut B),
-    append: impl FnMut(&mut B, &str) -> Result<(), Misfit> + 'a,
+    append: impl FnMut(&mut B, &str, Option<char>) -> Result<(), Misfit> + 'a,
 ) -> Box<dyn Values + 'a> {
     Box::new(Leaf(builder, append, append_null))
 }
@@ -125,11 +127,11 @@ fn leaf<'a, B: ArrayBuilder>(
 fn fixed_width<'a, T: ArrowPrimitiveType>(
     kind: DataType,
     rows: usize,
-    read: impl Fn(&str) -> Result<T::Native, Misfit> + 'a,
+    read: impl Fn(&str, Option<char>) -> Result<T::Native, Misfit> + 'a,
 ) -> Box<dyn Values + 'a> {
     let builder = PrimitiveBuilder::<T>::with_capacity(rows).with_data_type(kind);
-    leaf(builder, PrimitiveBuilder::append_null, move |builder, text| {
-        read(text).map(|value| builder.append_value(value))
+    leaf(builder, PrimitiveBuilder::append_null, move |builder, text, mark| {
+        read(text, mark).map(|value| builder.append_value(value))
     })
 }
 
@@ -140,45 +142,52 @@ fn primitive<'a>(
     rows: usize,
 ) -> Box<dyn Values + 'a> {
     use PrimitiveType::*;
-    let (mark, has_zone) = (style.options.decimal_separator, matches!(kind, Timestamptz | TimestamptzNs));
+    let (is_from_client, has_zone) =
+        (style.options.is_from_client, matches!(kind, Timestamptz | TimestamptzNs));
     let texts = || StringBuilder::with_capacity(rows, 8 * rows);
     match *kind {
-        Int => fixed_width::<Int32Type>(arrow, rows, move |text| number::whole(text, mark)),
-        Long => fixed_width::<Int64Type>(arrow, rows, move |text| number::whole(text, mark)),
-        Float => fixed_width::<Float32Type>(arrow, rows, move |text| number::float(text, mark)),
-        Double => fixed_width::<Float64Type>(arrow, rows, move |text| number::float(text, mark)),
+        Int => fixed_width::<Int32Type>(arrow, rows, number::whole),
+        Long => fixed_width::<Int64Type>(arrow, rows, number::whole),
+        Float => fixed_width::<Float32Type>(arrow, rows, number::float),
+        Double => fixed_width::<Float64Type>(arrow, rows, number::float),
         Decimal { precision, scale } => {
             let limit = 10_u128.pow(precision);
-            fixed_width::<Decimal128Type>(arrow, rows, move |text| number::decimal(text, mark, scale, limit))
+            fixed_width::<Decimal128Type>(arrow, rows, move |text, mark| {
+                number::decimal(text, mark, scale, limit)
+            })
         }
-        Date => fixed_width::<Date32Type>(arrow, rows, move |text| time::date(text, style)),
-        Time => fixed_width::<Time64MicrosecondType>(arrow, rows, move |text| time::time(text, style)),
-        Timestamp | Timestamptz => fixed_width::<TimestampMicrosecondType>(arrow, rows, move |text| {
+        Date => fixed_width::<Date32Type>(arrow, rows, move |text, _| time::date(text, style)),
+        Time => fixed_width::<Time64MicrosecondType>(arrow, rows, move |text, _| time::time(text, style)),
+        Timestamp | Timestamptz => fixed_width::<TimestampMicrosecondType>(arrow, rows, move |text, _| {
             time::timestamp(text, style, has_zone, 1000)
         }),
-        TimestampNs | TimestamptzNs => fixed_width::<TimestampNanosecondType>(arrow, rows, move |text| {
+        TimestampNs | TimestamptzNs => fixed_width::<TimestampNanosecondType>(arrow, rows, move |text, _| {
             time::timestamp(text, style, has_zone, 1)
         }),
-        Boolean => leaf(BooleanBuilder::with_capacity(rows), BooleanBuilder::append_null, |builder, text| {
-            boolean(text).map(|value| builder.append_value(value))
-        }),
-        String => leaf(texts(), StringBuilder::append_null, |builder, text| {
+        Boolean => {
+            leaf(BooleanBuilder::with_capacity(rows), BooleanBuilder::append_null, |builder, text, _| {
+                boolean(text).map(|value| builder.append_value(value))
+            })
+        }
+        String => leaf(texts(), StringBuilder::append_null, |builder, text, _| {
             builder.append_value(text);
             Ok(())
         }),
-        Uuid => leaf(texts(), StringBuilder::append_null, |builder, text| {
+        Uuid => leaf(texts(), StringBuilder::append_null, |builder, text, _| {
             uuid::Uuid::try_parse(text.trim())
                 .map(|uuid| builder.append_value(uuid.to_string()))
                 .map_err(|_| Misfit::Other)
         }),
-        Binary => leaf(BinaryBuilder::new(), BinaryBuilder::append_null, |builder, text| {
-            bytes(text).map(|value| builder.append_value(value))
+        Binary => leaf(BinaryBuilder::new(), BinaryBuilder::append_null, move |builder, text, _| {
+            bytes(text, is_from_client).map(|value| builder.append_value(value))
         }),
         Fixed(length) => leaf(
             FixedSizeBinaryBuilder::new(length as i32),
             FixedSizeBinaryBuilder::append_null,
-            |builder, text| {
-                builder.append_value(bytes(text)?).map_err(|_| Misfit::Because("it has another length"))
+            move |builder, text, _| {
+                builder
+                    .append_value(bytes(text, is_from_client)?)
+                    .map_err(|_| Misfit::Because("it has another length"))
             },
         ),
     }
@@ -192,7 +201,11 @@ fn boolean(text: &str) -> Result<bool, Misfit> {
     }
 }
 
-fn bytes(text: &str) -> Result<Vec<u8>, Misfit> {
+fn bytes(text: &str, is_from_client: bool) -> Result<Vec<u8>, Misfit> {
+    // To Postgres, plain characters stand for themselves.
+    if is_from_client && !text.contains('\\') {
+        return Ok(text.into());
+    }
     let digits = ["\\x", "0x"].iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(text);
     hex::decode(digits).map_err(|_| Misfit::Because("bytes are written in hexadecimal"))
 }

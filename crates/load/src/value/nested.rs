@@ -98,7 +98,7 @@ impl Nested<'_> {
 }
 
 impl Values for Nested<'_> {
-    fn push(&mut self, text: &str) -> Result<(), Failure> {
+    fn push(&mut self, text: &str, _: Option<char>) -> Result<(), Failure> {
         let length = match self.kind {
             DataType::List(_) => {
                 let items = items(text)?;

@@ -10,6 +10,10 @@ const DECIMAL_COMMA: Misfit = Misfit::Ambiguous {
     why: "its comma may be a decimal one",
     hint: "give DECIMAL_SEPARATOR ',' if it is, or DECIMAL_SEPARATOR '.' if not",
 };
+const THOUSANDS_POINT: Misfit = Misfit::Ambiguous {
+    why: "its point may separate thousands",
+    hint: "give DECIMAL_SEPARATOR ',' if it does, or DECIMAL_SEPARATOR '.' if not",
+};
 /// What may stand between groups of three digits, beside the point or the comma.
 const GROUP_SEPARATORS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}'];
 
@@ -131,6 +135,11 @@ pub(super) fn decimal(text: &str, mark: Option<char>, scale: u32, limit: u128) -
         Some((digits, 0)) if scale <= 18 && mark != Some(',') => {
             i128::from(digits) * i128::from(10_i64.pow(scale))
         }
+        Some((1000..1_000_000 | -999_999..=-1000, 3))
+            if scale < 3 && mark.is_none() && text.ends_with(".000") =>
+        {
+            return Err(THOUSANDS_POINT);
+        }
         _ => exact(text, mark)?.at_scale(scale)?,
     };
     if unscaled.unsigned_abs() < limit { Ok(unscaled) } else { Err(OUT_OF_RANGE) }
@@ -153,6 +162,10 @@ pub(crate) fn float<F: FromStr + Copy + Into<f64> + ToString>(
     if (size.is_infinite() || size == 0.0) && has_digits() {
         return Err(OUT_OF_RANGE);
     }
+    let unsigned = unsigned
+        .split_once('.')
+        .filter(|(_, zeros)| zeros.bytes().all(|byte| byte == b'0'))
+        .map_or(unsigned, |(whole, _)| whole);
     let is_whole =
         size >= f64::from(1 << f32::MANTISSA_DIGITS) && unsigned.bytes().all(|byte| byte.is_ascii_digit());
     let is_kept = || {
@@ -185,6 +198,8 @@ mod tests {
             ("\u{2212}0.75", None, Ok(-75)),
             ("-.000", None, Ok(0)),
             ("1,234", None, Err(DECIMAL_COMMA)),
+            ("25.000", None, Err(THOUSANDS_POINT)),
+            ("25.000", Some('.'), Ok(2500)),
             ("12,5", None, Err(DECIMAL_COMMA)),
             ("1.234,5", None, Err(DECIMAL_COMMA)),
             ("12,5", Some('.'), Err(Misfit::Other)),
@@ -210,7 +225,7 @@ mod tests {
         assert_eq!(float("9007199254740992", None), Ok(9_007_199_254_740_992_f64));
         assert_eq!(float("-Infinity", None), Ok(f32::NEG_INFINITY));
         assert_eq!(float("0e5", None), Ok(0_f64));
-        assert!(float::<f64>("9007199254740993", None).is_err());
+        assert!(float::<f64>("9007199254740993.0", None).is_err());
         assert!(["16777217", "1e39", "1e-60"].iter().all(|text| float::<f32>(text, None).is_err()));
     }
 }

@@ -80,6 +80,9 @@ fn leading_date<'a>(text: &'a str, style: Style) -> Result<(NaiveDate, &'a str),
             .or_else(|| iso_date(text))
             .ok_or(Misfit::Because("it does not match DATE_FORMAT"));
     }
+    if style.options.timestamp_format.is_some() {
+        return iso_date(text).ok_or(Misfit::Because("it does not match TIMESTAMP_FORMAT"));
+    }
     if let Some(found) =
         iso_date(text).or_else(|| DATE_FORMATS.into_iter().find_map(|format| in_format(text, format)))
     {
@@ -111,8 +114,9 @@ fn leading_time<'a>(text: &'a str, style: Style) -> Result<(NaiveTime, &'a str),
         let nanos = number(&fraction.as_bytes()[..fraction.len().min(9)])?
             * 10_u32.pow(9 - fraction.len().min(9) as u32);
         let time = NaiveTime::from_hms_nano_opt(number(&[a, b])?, number(&[c, d])?, number(&[e, f])?, nanos)?;
-        (!rest.ends_with(['m', 'M']) && (fraction.is_empty() || text[8..].starts_with('.')))
-            .then_some((time, rest))
+        (!rest.trim_start().starts_with(['a', 'A', 'p', 'P'])
+            && (fraction.is_empty() || text[8..].starts_with('.')))
+        .then_some((time, rest))
     };
     let in_format = |format: &str| NaiveTime::parse_and_remainder(text, format).ok();
     let found = style
@@ -227,6 +231,7 @@ mod tests {
             "31.01.2024, 21:30",
             "31/01/2024 09:30:00 PM",
             "1/31/2024 9:30 pm",
+            "2024-01-31 09:30:00 PM UTC",
             "31-Jan-2024 21:30",
             "January 31, 2024 21:30",
         ] {

@@ -146,9 +146,11 @@ impl Options {
             let (wrong, name) = (cursor.expected("text, csv or binary"), cursor.text("a format")?);
             self.format =
                 Some(formats.iter().find(|(word, _)| name.eq_ignore_ascii_case(word)).ok_or(wrong)?.1);
+        } else if let Some(others) = self.others.as_mut().filter(|_| cursor.eat("HEADER MATCH")) {
+            load::file_option(others, "EXTRACT_HEADER", Vec::new(), cursor.previous_position())?;
         } else if cursor.eat("HEADER") {
             self.has_header = cursor
-                .eat_from(&[("TRUE", true), ("ON", true), ("FALSE", false), ("OFF", false), ("MATCH", true)])
+                .eat_from(&[("TRUE", true), ("ON", true), ("FALSE", false), ("OFF", false)])
                 .unwrap_or(true);
         } else if cursor.eat("DELIMITER") {
             self.delimiter = character(cursor)?;

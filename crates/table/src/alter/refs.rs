@@ -4,7 +4,7 @@ use bergsql_catalog::Change;
 use iceberg::TableUpdate;
 use iceberg::spec::{MAIN_BRANCH, SnapshotReference, SnapshotRetention};
 
-use crate::{Error, Result, Table};
+use crate::{Error, Result, Table, bookmarks};
 
 #[derive(Debug, Clone)]
 pub struct RefEdit {
@@ -96,6 +96,6 @@ impl RefEdit {
                 TableUpdate::SetSnapshotRef { ref_name: name.clone(), reference }
             }
         };
-        Ok(Change { updates: vec![update] })
+        bookmarks::follow(table, name, Change { updates: vec![update] })
     }
 }

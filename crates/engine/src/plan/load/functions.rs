@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bergsql_load::{Columns, File, Format, Options, Reader, parts};
 use bergsql_syntax::{Argument, FileOption, Position, file_option};
 use bergsql_table::Activity;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -14,6 +14,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Spanned};
 use futures::TryStreamExt;
+use iceberg::spec::{NestedField, Schema};
 use itertools::Itertools;
 
 use super::options::{Stated, refuse};
@@ -44,8 +45,7 @@ impl PartitionStream for Files {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        // Each header is found as it was when the columns were.
-        let parts = parts(whole(&self.files), &self.options, None, &self.activity);
+        let parts = parts(whole(&self.files), &self.options, Some(&self.columns), &self.activity);
         let pieces = Reader::new(&self.options, &self.columns, &self.activity).read(parts);
         Box::pin(RecordBatchStreamAdapter::new(
             self.schema().clone(),
@@ -119,11 +119,22 @@ impl Planner {
         if found.is_empty() {
             return Err(Error::new(Kind::InvalidData, format!("{path} is empty, so it has no columns")));
         }
+        let field = |field: &Field| returned_field(field, !field.data_type().is_nested()).map(Arc::new);
         let fields: Vec<_> =
-            found.iter().map(|field| returned_field(field, false).map(Arc::new)).try_collect()?;
+            found.iter().map(field).try_collect().map_err(|error: Error| {
+                error.with_hint("COPY INTO converts it to a table's type".to_owned())
+            })?;
+        // So that a table made of them keeps their nanoseconds.
+        let numbered = fields
+            .iter()
+            .zip(1..)
+            .filter(|(field, _)| field.field_type.is_primitive())
+            .map(|(field, id)| NestedField { id, ..NestedField::clone(field) }.into());
+        self.schemas.extend(Schema::builder().with_fields(numbered).build().map(Arc::new));
+        let mut columns = columns_of(&fields, None)?;
+        Arc::get_mut(&mut columns).into_iter().for_each(|columns| columns.is_inferred = true);
         self.begin_reading("reading", &files);
-        let files =
-            Files { files, options, columns: columns_of(&fields, None)?, activity: self.activity.clone() };
+        let files = Files { files, options, columns, activity: self.activity.clone() };
         Ok(Arc::new(StreamingTable::try_new(files.schema().clone(), vec![Arc::new(files)])?))
     }
 }

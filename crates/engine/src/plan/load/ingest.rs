@@ -208,7 +208,8 @@ impl<'a> Run<'a> {
         let table = planner.ingested_table(ingest).await?;
         planner.begin_reading("loading", &files);
         let reader = Reader::new(&options, &columns_of(table.schema().as_struct().fields(), None)?, activity);
-        let (files, pieces) = (standings(&table, files, ingest.from_start)?, reader.clone().read(piped));
+        let (files, pieces) =
+            (standings(&table, files, ingest.from_start, activity).await?, reader.clone().read(piped));
         let (held, advances, reached) = Default::default();
         let mut run =
             Self { ingest, session, progress, table, reader, files, pieces, held, advances, reached };
@@ -332,24 +333,37 @@ fn until(pipe: Pipe, stop: CancellationToken) -> Source {
     Source::Pipe { name: PIPE.into(), bytes: bytes.boxed(), may_pause: true }
 }
 
-fn standings(
+/// With `from_start` the positions are first set back, so that a run without it can take this one up.
+async fn standings(
     table: &Table,
     files: Vec<File>,
     from_start: bool,
+    activity: &Arc<Activity>,
 ) -> Result<Vec<(File, Standing, Option<Place>)>> {
-    let bookmarks = Bookmarks::of(table)?;
-    let look_up = |file: File| match bookmarks.standing(file.location.as_str(), file.modified) {
-        standing @ Standing::At(place) if !from_start => Ok((file, standing, Some(place))),
-        Standing::Unknown if !from_start => {
-            let problem = format!(
-                "the history of table {} no longer proves how much of {} it has",
-                table.name(),
-                file.location
-            );
-            Err(Error::new(Kind::InvalidData, problem)
-                .with_hint("leave the file out, or give --from-start to load all of it".to_owned()))
-        }
-        standing => Ok((file, standing, None)),
-    };
-    files.into_iter().map(look_up).collect()
+    let (bookmarks, mut found, mut resets) = (Bookmarks::of(table)?, Vec::new(), Vec::new());
+    for file in files {
+        let standing = match bookmarks.standing(file.location.as_str(), file.modified) {
+            known if from_start && known != Standing::New => {
+                resets.push((file.location.to_string(), (known, file.modified, Place::default())));
+                Standing::At(Place::default())
+            }
+            Standing::Unknown => {
+                let problem = format!(
+                    "the history of table {} no longer proves how much of {} it has",
+                    table.name(),
+                    file.location
+                );
+                let hint = "leave the file out, or give --from-start to load all of each file that is named";
+                return Err(Error::new(Kind::InvalidData, problem).with_hint(hint.to_owned()));
+            }
+            standing => standing,
+        };
+        found.push((file, standing, if let Standing::At(place) = standing { Some(place) } else { None }));
+    }
+    for resets in resets.chunks(MAX_BOOKMARKS) {
+        new_rows_target(table, false)?
+            .append_marked(table, Vec::new(), resets.iter().cloned().collect(), activity)
+            .await?;
+    }
+    Ok(found)
 }

@@ -149,6 +149,9 @@ impl Planner {
         let listed = Some(positions_of(&copy.columns, table.schema().as_struct().fields())?)
             .filter(|listed| !listed.is_empty());
         refuse(&copy.options, "COPY", false, &["ALL_TEXT"])?;
+        if listed.is_some() {
+            refuse(&copy.options, "COPY with a list of columns", false, &["EVOLVE_SCHEMA"])?;
+        }
         let path = match &copy.source {
             CopySource::Files(path) => path,
             CopySource::Client(layout) => return self.copy_from_client(copy, layout, table, listed),
@@ -158,7 +161,7 @@ impl Planner {
         let (options, files) =
             (Arc::new(options), self.files(&*table.catalog, &written, &filter).await.at(path.position)?);
         let mut edits = Vec::new();
-        if evolves_schema && listed.is_none() {
+        if evolves_schema {
             self.session.require(Role::Admin, &*table.catalog, &table.name().namespace)?;
             edits = additions(&table, &self.survey(&files, &options, Some(&table)).await?)?;
         }

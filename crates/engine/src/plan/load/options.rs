@@ -23,6 +23,7 @@ pub(super) fn of_client(layout: &CopyLayout) -> Options {
         header: if layout.has_header { Header::Advisory } else { Header::Absent },
         nulls: vec![layout.null.clone()],
         keeps_blank_rows: true,
+        is_from_client: true,
         ..Options::default()
     }
 }
@@ -69,6 +70,8 @@ impl Stated {
         };
         // Dremio's templates are Postgres's, but for the fractions of a second.
         let format = || match value.contains('%') {
+            // chrono would pass over the name, and so take every zone for UTC.
+            true if value.contains("%Z") => Err(invalid("a format without the name of a zone")),
             true => Ok(value.to_owned()),
             false => {
                 value.split(".FFF").map(strftime).collect::<Result<Vec<_>>>().map(|parts| parts.join("%.f"))
