@@ -175,7 +175,7 @@ def test_read_parquet_widens_a_column_to_hold_the_values_of_every_file(lake, tmp
         {"zip": "12345", "at": "1970-01-01T00:00:00.000001"},
     ]
     create = "CREATE TABLE db.t AS SELECT * FROM read_parquet"
-    with pytest.raises(StatementError, match="format.version"):
+    with pytest.raises(StatementError, match="format version"):
         lake.sql(f"{create}('{tmp_path}/b.parquet')")
     lake.sql(f"{create}('{tmp_path}/a.parquet')")
 

@@ -1,6 +1,7 @@
 //! How a text file is laid out, going by its first lines: the format, the delimiter and the header.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use bergsql_table::Activity;
@@ -31,8 +32,10 @@ pub(crate) async fn layout(
     let (name, lines) = (cutter.blocks.name.clone(), Dialect::default());
     cutter.skip_records(&lines, options.skip_lines.unwrap_or(0)).await?;
     let mut start = cutter.peek(&lines).await?;
-    while !start.records.is_empty() && !options.keeps_blank_rows && start.text(&name)?.trim().is_empty() {
-        cutter.take(start.bytes.len());
+    let is_blank = |start: &Chunk, record: &Range<usize>| start.bytes[record.clone()].trim_ascii().is_empty();
+    while !options.keeps_blank_rows && start.records.first().is_some_and(|first| is_blank(&start, first)) {
+        let filled = start.records.iter().find(|record| !is_blank(&start, record));
+        cutter.take(filled.map_or(start.bytes.len(), |record| record.start));
         start = cutter.peek(&lines).await?;
     }
     let text = start.text(&name)?.trim_start();
