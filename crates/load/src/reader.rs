@@ -288,10 +288,10 @@ impl Reader {
                 builders[slot].push(cell)?;
             }
             for (slot, builder) in builders.iter_mut().enumerate() {
-                match (is_given[slot], fallbacks[slot].is_null(0)) {
-                    (false, true) => builder.push(&Cell::Null)?,
-                    (false, false) => builder.leave_open()?,
-                    (true, _) => {}
+                match is_given[slot] {
+                    false if fallbacks[slot].is_null(0) => builder.push(&Cell::Null)?,
+                    false => builder.leave_open()?,
+                    true => {}
                 }
                 lacking[slot].push(!is_given[slot]);
             }

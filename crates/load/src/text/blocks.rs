@@ -13,7 +13,7 @@ use futures::{AsyncRead, AsyncReadExt, StreamExt, TryStreamExt};
 use crate::{Error, File, Result};
 
 /// The size of one read, and how many are under way.
-const LOCAL_READS: (u64, usize) = (1 << 20, 2);
+const LOCAL_READS: (u64, usize) = (512 << 10, 3);
 const REMOTE_READS: (u64, usize) = (4 << 20, 4);
 const DECOMPRESSED_BYTES: usize = 256 << 10;
 pub(super) const ENCODING_HINT: &str = "name its encoding, as in ENCODING 'windows-1252'";

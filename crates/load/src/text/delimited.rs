@@ -57,44 +57,50 @@ impl Dialect {
     pub fn split<'a>(&self, record: &'a str, options: &Options, cells: &mut Vec<Cell<'a>>) -> Fit {
         cells.clear();
         let (bytes, mut start) = (record.as_bytes(), 0);
-        let has_quotes = self.quote.is_some_and(|quote| memchr(quote, bytes).is_some());
-        let has_backslashes = self.has_backslashes && memchr(b'\\', bytes).is_some();
-        let is_trimmed = options.trims || self.is_spaced;
-        while start <= bytes.len() {
-            let (cell, length) = match has_quotes.then(|| self.quoted(&record[start..])).flatten() {
-                Some(quoted) => quoted?,
-                None => {
-                    let length = if has_backslashes {
-                        self.escaped_length(&bytes[start..])
-                    } else {
-                        position(self.delimiter, &bytes[start..])
-                    };
-                    let mut text = &record[start..start + length];
-                    if is_trimmed {
-                        text = if options.trims {
-                            text.trim()
-                        } else {
-                            text.strip_prefix(' ').filter(|_| start > 0).unwrap_or(text)
-                        };
-                    }
-                    let cell = match text {
-                        _ if options
-                            .nulls
-                            .iter()
-                            .any(|null| null.len() == length.min(text.len()) && null == text) =>
-                        {
-                            Cell::Null
-                        }
-                        _ if has_backslashes => Cell::Quoted(without_backslashes(text)?.into()),
-                        _ => Cell::Bare(text),
-                    };
-                    (cell, length)
-                }
+        let special = if self.has_backslashes { Some(b'\\') } else { self.quote };
+        let first_special = special.and_then(|special| memchr(special, bytes));
+        // Up to there a field is just what stands between two delimiters.
+        if let ([null], false) = (&options.nulls[..], options.trims || self.is_spaced) {
+            let mut push = |end: usize| {
+                let text = &record[std::mem::replace(&mut start, end + 1)..end];
+                cells.push(if text.len() == null.len() && text == null {
+                    Cell::Null
+                } else {
+                    Cell::Bare(text)
+                });
             };
+            each_position(self.delimiter, &bytes[..first_special.unwrap_or(bytes.len())], &mut push);
+            if first_special.is_none() {
+                push(bytes.len());
+            }
+        }
+        while start <= bytes.len() {
+            let rest = &record[start..];
+            let (cell, length) = self.quoted(rest).unwrap_or_else(|| self.bare(rest, start == 0, options))?;
             cells.push(cell);
             start += length + 1;
         }
         Ok(())
+    }
+
+    /// The field that `text` starts with, and its length.
+    fn bare<'a>(&self, text: &'a str, is_first: bool, options: &Options) -> Fit<(Cell<'a>, usize)> {
+        let length = match self.has_backslashes {
+            true => self.escaped_length(text.as_bytes()),
+            false => memchr(self.delimiter, text.as_bytes()).unwrap_or(text.len()),
+        };
+        let text = match &text[..length] {
+            text if options.trims => text.trim(),
+            text => text.strip_prefix(' ').filter(|_| self.is_spaced && !is_first).unwrap_or(text),
+        };
+        let cell = match text {
+            _ if options.nulls.iter().any(|null| null == text) => Cell::Null,
+            _ if self.has_backslashes && text.contains('\\') => {
+                Cell::Quoted(without_backslashes(text)?.into())
+            }
+            _ => Cell::Bare(text),
+        };
+        Ok((cell, length))
     }
 
     /// The field that `text` starts with and its length, if it is in quotes.
@@ -128,19 +134,27 @@ impl Dialect {
     }
 }
 
-/// Of `byte`, or else of the end. Most fields are too short to repay a call to `memchr`.
+/// Eight bytes at a time. Most fields are too short to repay a call to `memchr` for each.
 #[inline]
-fn position(byte: u8, text: &[u8]) -> usize {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    let (words, rest) = text.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(byte));
-        let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
-        if zeros != 0 {
-            return 8 * index + zeros.trailing_zeros() as usize / 8;
+fn each_position(byte: u8, text: &[u8], mut visit: impl FnMut(usize)) {
+    const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
+    for (block, start) in text.chunks(64).zip((0..).step_by(64)) {
+        let (words, rest) = block.as_chunks::<8>();
+        let mut found = 0_u64;
+        for (index, word) in words.iter().enumerate() {
+            let differences = u64::from_le_bytes(*word) ^ u64::from_ne_bytes([byte; 8]);
+            let zeros = !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS);
+            // The product gathers the top bit of each byte in the highest byte.
+            found |= ((zeros >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56) << (8 * index);
+        }
+        for (index, other) in rest.iter().enumerate() {
+            found |= u64::from(*other == byte) << (8 * words.len() + index);
+        }
+        while found != 0 {
+            visit(start + found.trailing_zeros() as usize);
+            found &= found - 1;
         }
     }
-    8 * words.len() + rest.iter().position(|other| *other == byte).unwrap_or(rest.len())
 }
 
 fn without_escapes(text: &str, quote: char, escape: char) -> String {

@@ -36,6 +36,6 @@ impl Cell<'_> {
     }
 
     pub fn is_blank(&self) -> bool {
-        self.text().is_none_or(|text| text.trim().is_empty())
+        self.text().is_none_or(|text| text.chars().all(char::is_whitespace))
     }
 }

@@ -74,6 +74,7 @@ impl<'a> Builder<'a> {
         }
     }
 
+    #[inline(never)]
     fn push_rare(&mut self, failed: Option<(&str, Failure)>) -> Fit {
         let is_null =
             |text: &str| text.trim().is_empty() || self.options.nulls.iter().any(|null| null == text.trim());

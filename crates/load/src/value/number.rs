@@ -25,24 +25,21 @@ pub(crate) struct Exact {
 }
 
 /// The commonest spelling: at most 18 digits, with a minus sign and a point or without.
-#[inline]
+#[inline(always)]
 fn simple(text: &str) -> Option<(i64, u32)> {
     let unsigned = text.strip_prefix('-').unwrap_or(text).as_bytes();
-    if !(1..=18).contains(&unsigned.len()) {
+    if !(1..=18).contains(&unsigned.len()) || unsigned == b"." {
         return None;
     }
-    let (mut digits, mut point) = (0_i64, None);
+    let (mut digits, mut decimals) = (0_i64, None);
     for (at, byte) in unsigned.iter().enumerate() {
-        match byte {
-            b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
-            b'.' if point.is_none() && unsigned.len() > 1 => point = Some(at),
+        match byte.wrapping_sub(b'0') {
+            digit @ 0..=9 => digits = digits * 10 + i64::from(digit),
+            _ if *byte == b'.' && decimals.is_none() => decimals = Some((unsigned.len() - at - 1) as u32),
             _ => return None,
         }
     }
-    Some((
-        if unsigned.len() < text.len() { -digits } else { digits },
-        point.map_or(0, |at| (unsigned.len() - at - 1) as u32),
-    ))
+    Some((if unsigned.len() < text.len() { -digits } else { digits }, decimals.unwrap_or(0)))
 }
 
 /// The number as a program writes it. The result is not yet known to be one.
@@ -122,27 +119,34 @@ impl Exact {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn whole<T: TryFrom<i128>>(text: &str, mark: Option<char>) -> Result<T, Misfit> {
     T::try_from(decimal(text, mark, 0, u128::MAX)?).map_err(|_| OUT_OF_RANGE)
 }
 
 /// Unscaled, and below `limit`.
-#[inline]
+#[inline(always)]
 pub(super) fn decimal(text: &str, mark: Option<char>, scale: u32, limit: u128) -> Result<i128, Misfit> {
     let unscaled = match simple(text) {
         Some((digits, own)) if own == scale && mark != Some(',') => digits.into(),
-        Some((digits, 0)) if scale <= 18 && mark != Some(',') => {
-            i128::from(digits) * i128::from(10_i64.pow(scale))
+        _ => rescaled(text, mark, scale)?,
+    };
+    if unscaled.unsigned_abs() < limit { Ok(unscaled) } else { Err(OUT_OF_RANGE) }
+}
+
+#[inline(never)]
+fn rescaled(text: &str, mark: Option<char>, scale: u32) -> Result<i128, Misfit> {
+    match simple(text) {
+        Some((digits, own)) if own < scale && scale <= 18 && mark != Some(',') => {
+            Ok(i128::from(digits) * i128::from(10_i64.pow(scale - own)))
         }
         Some((1000..1_000_000 | -999_999..=-1000, 3))
             if scale < 3 && mark.is_none() && text.ends_with(".000") =>
         {
-            return Err(THOUSANDS_POINT);
+            Err(THOUSANDS_POINT)
         }
-        _ => exact(text, mark)?.at_scale(scale)?,
-    };
-    if unscaled.unsigned_abs() < limit { Ok(unscaled) } else { Err(OUT_OF_RANGE) }
+        _ => exact(text, mark)?.at_scale(scale),
+    }
 }
 
 /// The nearest float, as is their nature. But a whole number must come through, for it may be an id.
