@@ -92,10 +92,17 @@ fn write_cell(
 ) {
     let CopyLayout { delimiter, quote, escape, .. } = *layout;
     if position > 0 {
-        out.put_u8(delimiter);
+        out.extend_from_slice(&[delimiter]);
     }
     let Some(value) = value else { return out.put_slice(layout.null.as_bytes()) };
     if layout.format == CopyFormat::Text {
+        // Without an early exit this looks at many bytes at a time.
+        if !value
+            .iter()
+            .fold(false, |found, &byte| found | (byte < b' ') | (byte == b'\\') | (byte == delimiter))
+        {
+            return out.extend_from_slice(value);
+        }
         for &byte in value {
             match byte {
                 0x08..=0x0d => out.put_slice(&[b'\\', b"btnvfr"[usize::from(byte - 0x08)]]),
@@ -112,7 +119,7 @@ fn write_cell(
         || (width == 1 && value == b"\\.")
         || value.iter().any(is_special))
     {
-        return out.put_slice(value);
+        return out.extend_from_slice(value);
     }
     out.put_u8(quote);
     for &byte in value {
