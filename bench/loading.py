@@ -148,7 +148,10 @@ def measure(
 def _create(case: Loading, warehouse: Path) -> None:
     catalog = open_catalog(warehouse)
     catalog.create_namespace(NAMESPACE)
-    properties = {"write.parquet.compression-level": str(ZSTD_LEVEL)}
+    properties = {
+        "write.parquet.compression-codec": "zstd",
+        "write.parquet.compression-level": str(ZSTD_LEVEL),
+    }
     table = catalog.create_table(TABLE, _schema(), properties=properties)
     if case.is_partitioned:
         with table.update_spec() as spec:
