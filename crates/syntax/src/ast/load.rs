@@ -18,7 +18,7 @@ pub struct CopyIn {
 #[derive(Debug, Clone, PartialEq)]
 pub enum CopySource {
     /// A file, a folder or a glob.
-    Files(Argument),
+    Files(Box<Argument>),
     Client(CopyLayout),
 }
 

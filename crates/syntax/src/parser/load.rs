@@ -108,6 +108,6 @@ pub(super) fn columns(cursor: &mut Cursor) -> Result<Vec<Ident>> {
 pub(super) fn copy_into(cursor: &mut Cursor) -> Result<Statement> {
     let (target, columns) = (rows::target(cursor)?, columns(cursor)?);
     cursor.expect("FROM")?;
-    let source = CopySource::Files(path(cursor)?);
+    let source = CopySource::Files(path(cursor)?.into());
     Ok(Statement::CopyIn(CopyIn { target, columns, source, options: options(cursor)? }.into()))
 }

@@ -139,7 +139,7 @@ impl Planner {
 
     pub(super) fn describe_copy_in(&mut self, copy: &CopyIn) -> SchemaRef {
         if let CopySource::Files(path) = &copy.source {
-            self.expect_arguments([&Some(path.clone())], &DataType::Utf8);
+            self.expect_arguments([&Some(Argument::clone(path))], &DataType::Utf8);
         }
         result(0, 0, 0).schema()
     }
