@@ -163,7 +163,9 @@ fn trees_too_deep_for_a_stack_are_refused() {
         "EXPLAIN ".repeat(many),
     ];
     for text in chains {
-        assert_eq!(rejected(&text).kind, ErrorKind::TooComplex, "{}", &text[..40]);
+        // EXPLAIN does not nest at all.
+        let kind = if text.starts_with("EXPLAIN") { ErrorKind::Unsupported } else { ErrorKind::TooComplex };
+        assert_eq!(rejected(&text).kind, kind, "{}", &text[..40]);
     }
 }
 
