@@ -66,7 +66,8 @@ fn run(mut arguments: Arguments) -> Result<()> {
         None => run_sql(&runtime, config, arguments),
     };
     // Commits and clean-ups have been waited for. What may still run only computes a cancelled result.
-    runtime.shutdown_background();
+    // A shutdown would detach threads while they exit, and glibc can then read a stack that it has just unmapped.
+    std::mem::forget(runtime);
     outcome
 }
 

@@ -9,6 +9,9 @@ use datafusion::execution::memory_pool::{
 
 /// An operator gets this much even from a full pool, so that one large query does not fail the small ones.
 const SMALL_BYTES: usize = 512 << 10;
+/// However small a sort is, it first sets up to this much aside under this name, without using it.
+const SET_ASIDE_BYTES: usize = 10 << 20;
+const SORT_MERGE: &str = "ExternalSorterMerge";
 
 /// Operators that can spill get fair shares of a part of it. Given all, several sorts would leave each
 /// other none of what it takes to spill.
@@ -58,7 +61,8 @@ impl MemoryPool for Pool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        if reservation.size() + bytes <= SMALL_BYTES {
+        let is_set_aside = reservation.size() == 0 && reservation.consumer().name().starts_with(SORT_MERGE);
+        if reservation.size() + bytes <= if is_set_aside { SET_ASIDE_BYTES } else { SMALL_BYTES } {
             self.grow(reservation, bytes);
             return Ok(());
         }
